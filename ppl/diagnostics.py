@@ -157,7 +157,7 @@ def pareto_k(log_weights: ArrayLike) -> float:
 
     It is -inf if the tail is constant, and inf if it cannot be fitted (too few weights, or NaN among them).
     """
-    x = np.asarray(log_weights, dtype=np.float64).ravel()
+    x = np.ravel(log_weights)
     cut = _tail_start(x.size)
     return _fit_tail(np.sort(np.partition(x, cut)[cut:]))[0] if x.size else np.inf
 
@@ -170,10 +170,11 @@ def smooth(log_weights: ArrayLike) -> tuple[np.ndarray, float]:
     cut = _tail_start(x.size)
     largest = np.argpartition(x, cut)[cut:]
     largest = largest[x[largest].argsort()]
-    k, tail = _fit_tail(x[largest])
+    k, tail = _fit_tail(np.ravel(log_weights)[largest])
     x -= top
     x[largest[len(largest) - len(tail) :]] = tail
-    return (x - np.logaddexp.reduce(x)).reshape(np.shape(log_weights)), k
+    x -= x.max()
+    return (x - np.log(np.exp(x).sum())).reshape(np.shape(log_weights)), k
 
 
 def _tail_start(size: int) -> int:
@@ -186,8 +187,8 @@ def _fit_tail(ordered: np.ndarray) -> tuple[float, np.ndarray]:
     top, unchanged = ordered[-1], np.empty(0)
     if len(ordered) <= _MIN_TAIL or not np.isfinite(top):
         return np.inf, unchanged
-    x = ordered - top
-    if -x[1] <= 1e-9 + 1e-14 * abs(top):
+    x = ordered.astype(np.float64) - top
+    if -x[1] <= 1e-9 + 16 * np.spacing(abs(top)):
         return -np.inf, unchanged
     # Weights tied with the threshold, as those of discrete variables are, do not exceed it.
     threshold = np.exp(x[0])

@@ -25,7 +25,7 @@ _NUMBER = re.compile(r"[-+−<>~$€£\s]*[.,]?\d[\d.,\s]*(e[-+]?\d+)?\s*%?", re
 _PLACEHOLDERS = {"na", "n/a", "#n/a", "n.a.", "nan", "null", "none", "missing", "-", "--", "?", "."}
 _BLANK_TYPES = {"NoneType", "NAType", "NaTType", "MaskedConstant"}  # By name, so as not to import pandas.
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
-_INSPECTIONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+_INSPECTIONS: set[np.ufunc] = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 _INSPECTIONS |= {np.isnan, np.isinf, np.isfinite, np.minimum, np.maximum, np.fmin, np.fmax}
 _NEW_VALUES = {np.empty_like, np.zeros_like, np.ones_like, np.full_like}
 
@@ -111,6 +111,8 @@ class Column(np.ndarray):
             self._require_complete()
             other._require_complete()
             return _encode(np.asarray(other), other.labels, "", self.labels)
+        if isinstance(other, np.ndarray) and other.dtype.kind in "OU":
+            other = other.tolist()
         if isinstance(other, list | tuple) and other and all(isinstance(label, str) for label in other):
             return [self._codes_of(label) for label in other]
         if not isinstance(other, str) or self.dtype.kind not in "biuf":

@@ -1,0 +1,272 @@
+"""What every distribution shares: parameters, shapes, checks, and the guards around a family's formulas."""
+
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppl.dist import ops
+from ppl.dist.noise import JaxNoise, Noise, NumpyNoise
+from ppl.dist.ops import Array, Shape
+from ppl.dist.requirements import Rule
+from ppl.dist.supports import Support, show
+from ppl.errors import ModelError
+
+Check: TypeAlias = tuple[str, Array]
+
+
+class Distribution:
+    """An immutable pytree whose leaves are its parameters, exactly as given.
+
+    The public methods convert the parameters to floats, silence NumPy, handle values outside the support and invalid
+    parameters, and broadcast the result. A family supplies the bare formulas: `_log_prob`, `_sample`, `_moments`.
+    """
+
+    parameters: dict[str, Any]
+    _static: dict[str, Any]
+    _rules: ClassVar[dict[str, Rule]] = {}
+    _ranks: ClassVar[dict[str, int]] = {}  # The event axes of each parameter that has some.
+    _nested: ClassVar[tuple[str, ...]] = ()  # The parameters that are distributions, not arrays.
+
+    def __init_subclass__(cls) -> None:
+        def flatten(d: "Distribution") -> tuple[Any, Any]:
+            return tuple(d.parameters.values()), (tuple(d.parameters), tuple(d._static.items()))
+
+        def flatten_with_keys(d: "Distribution") -> tuple[Any, Any]:
+            leaves, aux = flatten(d)
+            return tuple(zip(map(jax.tree_util.GetAttrKey, aux[0]), leaves)), aux
+
+        def unflatten(aux: Any, leaves: Any) -> "Distribution":
+            return cls._assemble(dict(zip(aux[0], leaves)), dict(aux[1]))
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
+
+    def __init__(self, static: dict[str, Any] | None = None, /, **parameters: Any) -> None:
+        given = {name: x if name in self._nested else self._as_array(name, x) for name, x in parameters.items()}
+        vars(self).update(parameters=given, _static=static or {})
+
+    @classmethod
+    def _assemble(cls, parameters: dict[str, Any], static: dict[str, Any]) -> Self:
+        d = object.__new__(cls)
+        vars(d).update(parameters=parameters, _static=static)
+        return d
+
+    def _as_array(self, name: str, value: Any) -> Array:
+        array = value
+        if not isinstance(value, int | float | np.ndarray | np.generic | jax.Array):
+            try:
+                array = jnp.asarray(value) if ops.traced(value) else np.asarray(value)
+            except (TypeError, ValueError) as error:
+                raise ModelError(f"{self._name}'s {name} is not a rectangular array of numbers: {error}") from error
+        if isinstance(array, np.ndarray | np.generic) and array.dtype.kind not in "biuf":
+            hint = " Draw from it with `sample` and pass the result." if isinstance(value, Distribution) else ""
+            raise ModelError(f"{self._name}'s {name} must be a number or an array of numbers, not {value!r}.{hint}")
+        rank, shape = self._ranks.get(name, 0), np.shape(array)
+        if rank and name != "loc" and (len(shape) < rank or shape[-rank] != shape[-1] or not shape[-1]):
+            kind = "vector" if rank == 1 else "square matrix"
+            raise ModelError(f"{self._name}'s {name} must be a {kind}, or a batch of them, but has shape {shape}.")
+        return array
+
+    def _one_of(self, **options: Any) -> dict[str, Any]:
+        given = {name: value for name, value in options.items() if value is not None}
+        if len(given) != 1:
+            raise ModelError(f"{self._name} takes exactly one of {' and '.join(options)}, but got {len(given)}.")
+        return given
+
+    def _size(self, name: str, value: Any) -> dict[str, int]:
+        try:
+            if operator.index(value) > 0:
+                return {name: operator.index(value)}
+        except TypeError:
+            pass
+        raise ModelError(f"{self._name}'s {name} sets a shape, so it must be a fixed positive integer, not {value!r}.")
+
+    def __getattr__(self, name: str) -> Any:
+        for table in (vars(self).get("parameters", {}), vars(self).get("_static", {})):
+            if name in table:
+                return table[name]
+        raise AttributeError(f"{self._name} has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"{self._name} is immutable; build a new one to change {name!r}")
+
+    def __repr__(self) -> str:
+        parts, by_position = [], True
+        for name, slot in inspect.signature(type(self)).parameters.items():
+            if name in self.parameters:
+                text = repr(self.parameters[name]) if name in self._nested else show(self.parameters[name])
+            elif name in self._static and not (slot.kind is slot.KEYWORD_ONLY and self._static[name] == slot.default):
+                text = repr(self._static[name])
+            else:
+                by_position = False
+                continue
+            parts.append(text if by_position and slot.kind is not slot.KEYWORD_ONLY else f"{name}={text}")
+        return f"{self._name}({', '.join(parts)})"
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def _traced(self) -> bool:
+        return ops.traced(*jax.tree.leaves(self))
+
+    def _map(self, function: Callable[[str, Array], Array]) -> Self:
+        """A copy with `function(name, value)` in place of each array parameter."""
+        mapped = {name: x if name in self._nested else function(name, x) for name, x in self.parameters.items()}
+        return self._assemble(mapped, self._static)
+
+    def _floats(self) -> Self:
+        return self._map(lambda _, x: ops.floats(x))
+
+    @property
+    def support(self) -> Any:
+        """The set of possible values, as a `Support`."""
+        raise NotImplementedError
+
+    @property
+    def proper(self) -> bool:
+        """Whether the density has a finite integral."""
+        return all(self.parameters[name].proper for name in self._nested)
+
+    @property
+    def event_shape(self) -> Shape:
+        """The shape of one value."""
+        return ()
+
+    @property
+    def batch_shape(self) -> Shape:
+        """The shape of the batch of independent values that the parameters describe."""
+        shapes = {
+            name: x.batch_shape if name in self._nested else np.shape(x)[: -self._ranks.get(name, 0) or None]
+            for name, x in self.parameters.items()
+        }
+        try:
+            return np.broadcast_shapes(*shapes.values())
+        except ValueError:
+            listed = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
+            raise ModelError(f"{self._name}'s parameters have batch shapes that do not broadcast: {listed}.") from None
+
+    def expand(self, batch_shape: Shape) -> Self:
+        """The same family with its parameters broadcast to `batch_shape`."""
+        batch_shape = tuple(batch_shape)
+        own = self.batch_shape
+        if len(own) > len(batch_shape) or any(a not in (1, b) for a, b in zip(own[::-1], batch_shape[::-1])):
+            raise ModelError(f"{self._name} has batch shape {own}, which does not broadcast to {batch_shape}.")
+        return self._expand(batch_shape)
+
+    def _expand(self, batch_shape: Shape) -> Self:
+        def broadcast(name: str, x: Array) -> Array:
+            rank = self._ranks.get(name, 0)
+            return ops.broadcast_to(x, batch_shape + (np.shape(x)[-rank:] or self.event_shape if rank else ()))
+
+        nested = {name: self.parameters[name].expand(batch_shape) for name in self._nested}
+        return self._assemble(self._map(broadcast).parameters | nested, self._static)
+
+    @ops.quiet
+    def checks(self) -> list[Check]:
+        """Each requirement on the parameters in words, with where it holds (broadcastable to `batch_shape`)."""
+        return self._floats()._checks(evident=True)
+
+    def _checks(self, *, evident: bool) -> list[Check]:
+        """The checks; without `evident`, only those whose failure the density's formula would not show."""
+        rules = [(name, rule) for name in self.parameters for rule in self._rules.get(name, ())]
+        return [(f"{n} {r.phrase}", r.holds(self.parameters[n])) for n, r in rules if evident or not r.evident]
+
+    def _valid(self, *, evident: bool = True) -> Array:
+        return ops.every(*(holds for _, holds in self._checks(evident=evident)))
+
+    @property
+    def _domain(self) -> Support | None:
+        """Where `_log_prob` may be evaluated; None if it is right everywhere."""
+        return self.support
+
+    @ops.quiet
+    def log_prob(self, x: Array) -> Array:
+        """The log-density or log-mass at `x`: -inf outside the support, and NaN where a parameter is invalid."""
+        d, x, event_shape = self._floats(), ops.floats(x), self.event_shape
+        split = x.ndim - len(event_shape)
+        try:
+            shape = np.broadcast_shapes(x.shape[:split], self.batch_shape) if x.shape[split:] == event_shape else None
+        except ValueError as error:
+            if isinstance(error, ModelError):
+                raise
+            shape = None
+        if shape is None:
+            raise ModelError(
+                f"A value of shape {x.shape} does not fit {self._name}, "
+                f"whose batch shape is {self.batch_shape} and event shape {event_shape}."
+            )
+        domain = d._domain
+        possible = np.True_ if domain is None else domain.contains(x)
+        if domain is not None and not ops.always(possible):
+            # Evaluating the formula outside its domain would make NaN of the gradient, even once masked.
+            x = ops.where(possible[(..., *[None] * len(event_shape))], x, domain.inside(event_shape))
+        result = ops.either(possible, d._log_prob(x), -np.inf)
+        return ops.spread(ops.either(d._valid(evident=False), result, np.nan), shape)
+
+    @ops.quiet
+    def sample(self, key: Any, shape: Shape | int = ()) -> Array:
+        """Draws of shape `shape + batch_shape + event_shape`, from a JAX key or a `numpy.random.Generator`."""
+        if not self.proper:
+            raise ModelError(f"{self!r} is improper, so it cannot be drawn from. Use a proper distribution instead.")
+        abstract = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(self))
+        d = self if abstract else jax.tree.map(np.asarray, self)
+        if not abstract:
+            for phrase, holds in d.checks():
+                if not isinstance(holds, jax.core.Tracer) and not np.all(holds):
+                    raise ModelError(f"Cannot draw from {self!r}: {phrase}.")
+        noise: Noise
+        if isinstance(key, np.random.Generator):
+            noise = JaxNoise(NumpyNoise(key).key()) if abstract else NumpyNoise(key)
+        elif isinstance(key, jax.Array | np.ndarray):
+            noise = JaxNoise(key)
+        else:
+            raise ModelError(f"`sample` takes `jax.random.key(seed)` or `numpy.random.default_rng(seed)`, not {key!r}.")
+        return d._draw(noise, (tuple(shape) if np.iterable(shape) else (shape,)) + self.batch_shape)  # type: ignore[arg-type]
+
+    def _draw(self, noise: Noise, shape: Shape) -> Array:
+        """Draws whose batch axes are `shape`, which the batch shape broadcasts to."""
+        draws = ops.spread(self._floats()._sample(noise, shape), shape + self.event_shape)
+        return draws.astype(int) if self.support.discrete else draws
+
+    @property
+    def mean(self) -> Array:
+        """The mean of each element: infinite where its integral diverges, NaN where it is undefined."""
+        return self._moment(0)
+
+    @property
+    def variance(self) -> Array:
+        """The variance of each element: infinite where its integral diverges, NaN where it is undefined."""
+        return self._moment(1)
+
+    @ops.quiet
+    def _moment(self, which: int) -> Array:
+        d = self._floats()
+        value = d._moments()[which] if self.proper else np.nan
+        valid = ops.asarray(d._valid())[(..., *[None] * len(self.event_shape))]
+        return ops.spread(ops.floats(ops.either(valid, value, np.nan)), self.batch_shape + self.event_shape)
+
+    def _log_prob(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def _sample(self, noise: Noise, shape: Shape) -> Array:
+        raise NotImplementedError
+
+    def _moments(self) -> tuple[Array, Array]:
+        """The mean and the variance."""
+        raise NotImplementedError
+
+
+def alternative(derive: Callable[[Any], Array]) -> Any:
+    """A parameter that is read as given if it was, and otherwise derived from those that were."""
+
+    @ops.quiet
+    def read(d: Distribution) -> Array:
+        return d.parameters[derive.__name__] if derive.__name__ in d.parameters else derive(d._floats())
+
+    return property(read, doc=derive.__doc__)

@@ -100,14 +100,7 @@ def _argument_checks(d: Any) -> list[Check]:
     if isinstance(vars(d).get("base_dist"), _numpyro().Distribution):
         checks += _argument_checks(d.base_dist)
 
-    def over_batch(holds: Array) -> Array:
-        holds = ops.asarray(holds)
-        fits = holds.ndim <= len(d.batch_shape) and all(
-            a in (1, b) for a, b in zip(holds.shape[::-1], d.batch_shape[::-1])
-        )
-        return holds if fits else holds.all()
-
-    return [(phrase, over_batch(holds)) for phrase, holds in checks]
+    return [(phrase, holds if ops.fits(np.shape(holds), d.batch_shape) else holds.all()) for phrase, holds in checks]
 
 
 def _unwrapped(d: Any) -> Any:

@@ -153,9 +153,8 @@ class Distribution:
 
     def expand(self, batch_shape: Shape) -> Self:
         """The same family with its parameters broadcast to `batch_shape`."""
-        batch_shape = tuple(batch_shape)
-        own = self.batch_shape
-        if len(own) > len(batch_shape) or any(a not in (1, b) for a, b in zip(own[::-1], batch_shape[::-1])):
+        batch_shape, own = tuple(batch_shape), self.batch_shape
+        if not ops.fits(own, batch_shape):
             raise ModelError(f"{self._name} has batch shape {own}, which does not broadcast to {batch_shape}.")
         return self._expand(batch_shape)
 
@@ -189,25 +188,22 @@ class Distribution:
     def log_prob(self, x: Array) -> Array:
         """The log-density or log-mass at `x`: -inf outside the support, and NaN where a parameter is invalid."""
         d, x, event_shape = self._floats(), ops.floats(x), self.event_shape
-        split = x.ndim - len(event_shape)
-        try:
-            shape = np.broadcast_shapes(x.shape[:split], self.batch_shape) if x.shape[split:] == event_shape else None
-        except ValueError as error:
-            if isinstance(error, ModelError):
-                raise
-            shape = None
-        if shape is None:
+        batch_shape, split = self.batch_shape, x.ndim - len(event_shape)
+        clash = any(1 != a != b != 1 for a, b in zip(x.shape[:split][::-1], batch_shape[::-1]))
+        if clash or x.shape[split:] != event_shape:
             raise ModelError(
                 f"A value of shape {x.shape} does not fit {self._name}, "
-                f"whose batch shape is {self.batch_shape} and event shape {event_shape}."
+                f"whose batch shape is {batch_shape} and event shape {event_shape}."
             )
         domain = d._domain
-        possible = np.True_ if domain is None else domain.contains(x)
+        possible: Array = np.True_ if domain is None else domain.contains(x)
         if domain is not None and not ops.always(possible):
             # Evaluating the formula outside its domain would make NaN of the gradient, even once masked.
             x = ops.where(possible[(..., *[None] * len(event_shape))], x, domain.inside(event_shape))
         result = ops.either(possible, d._log_prob(x), -np.inf)
-        return ops.spread(ops.either(d._valid(evident=False), result, np.nan), shape)
+        return ops.spread(
+            ops.either(d._valid(evident=False), result, np.nan), np.broadcast_shapes(x.shape[:split], batch_shape)
+        )
 
     @ops.quiet
     def sample(self, key: Any, shape: Shape | int = ()) -> Array:
@@ -227,7 +223,7 @@ class Distribution:
             noise = JaxNoise(key)
         else:
             raise ModelError(f"`sample` takes `jax.random.key(seed)` or `numpy.random.default_rng(seed)`, not {key!r}.")
-        return d._draw(noise, (tuple(shape) if np.iterable(shape) else (shape,)) + self.batch_shape)  # type: ignore[arg-type]
+        return d._draw(noise, np.broadcast_shapes(shape) + self.batch_shape)
 
     def _draw(self, noise: Noise, shape: Shape) -> Array:
         """Draws whose batch axes are `shape`, which the batch shape broadcasts to."""

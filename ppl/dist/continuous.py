@@ -1,5 +1,7 @@
 """Continuous distributions of one number."""
 
+# ruff: noqa: RUF012 (`Distribution` declares `_rules` and `_ranks` as class variables)
+
 import importlib
 import math
 from typing import Any
@@ -147,7 +149,7 @@ class StudentT(_Symmetric):
         return ops.where(central, ops.log(0.5 - self._central_mass(ops.where(central, t, 0.0))), outer)
 
     def _tail_quantile(self, log_p: Array) -> Array:
-        if scipy := _scipy_inverses(self, log_p / np.minimum(self.df, 1) if not self._traced else log_p):
+        if scipy := _scipy_inverses(self, log_p / ops.minimum(self.df, 1.0)):
             return -scipy.stdtrit(self.df, np.exp(log_p))
         return Univariate._quantile(StudentT(self.df), log1mexp(log_p), log_p)
 
@@ -480,10 +482,11 @@ class _Improper(Univariate):
     def _log_prob(self, x: Array) -> Array:
         return 0.0
 
-    def _log_tails(self, *_: Array) -> Any:
+    def _log_tails(self, x: Array) -> Tails:
         raise ModelError(f"{self!r} is improper, so it has no tail probabilities or quantiles.")
 
-    _quantile = _log_tails
+    def _quantile(self, log_p: Array, log_q: Array) -> Array:
+        return self._log_tails(log_p)
 
 
 class Flat(_Improper):

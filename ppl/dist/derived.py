@@ -72,6 +72,12 @@ class _Restricted(Univariate):
 class Truncated(_Restricted):
     """`base`, given that it lies from `low` to `high`. An improper base is restricted but not normalised."""
 
+    def _checks(self, *, evident: bool) -> list[Check]:
+        checks = super()._checks(evident=evident)
+        if evident and self.support.discrete:
+            checks.append(("the values from low to high must have some probability", self._log_inside() > -np.inf))
+        return checks
+
     def _log_prob(self, x: Array) -> Array:
         return self.base.log_prob(x) - self._log_inside() if self.proper else self.base.log_prob(x)
 

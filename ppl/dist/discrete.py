@@ -1,5 +1,7 @@
 """Distributions over whole numbers, and over vectors of them."""
 
+# ruff: noqa: RUF012 (`Distribution` declares `_rules` and `_ranks` as class variables)
+
 import operator
 from collections.abc import Hashable, Iterable
 from typing import Any

@@ -1,5 +1,7 @@
 """Continuous distributions of vectors and matrices."""
 
+# ruff: noqa: RUF012 (`Distribution` declares `_rules` and `_ranks` as class variables)
+
 import numpy as np
 
 from ppl.dist import ops, supports

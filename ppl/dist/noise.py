@@ -10,7 +10,7 @@ import numpy as np
 from ppl.dist import ops
 from ppl.dist.ops import Array, Shape
 
-_NEARLY_NORMAL = 1e3  # The variance above which `_large_count` beats JAX's single-precision rejection samplers.
+_NEARLY_NORMAL = 1e3  # Above this variance `_large_count` beats JAX's samplers, which round.
 
 
 class NumpyNoise:

@@ -81,8 +81,12 @@ class _Linalg:
 linalg = _Linalg()
 
 
-@functools.cache
 def __getattr__(name: str) -> Any:
+    return _lookup(name)
+
+
+@functools.cache
+def _lookup(name: str) -> Any:
     if name in _SPECIAL:
         return _dispatch(name, "scipy.special", "jax.scipy.special")
     if name.startswith("_") or not (hasattr(np, name) and hasattr(jnp, name)):
@@ -116,6 +120,11 @@ def every(*conditions: Array) -> Array:
     """The elementwise conjunction, leaving out conditions that `always` hold."""
     open_questions = [condition for condition in conditions if not always(condition)]
     return functools.reduce(lambda a, b: a & b, open_questions) if open_questions else np.True_
+
+
+def fits(shape: Shape, target: Shape) -> bool:
+    """Whether `shape` broadcasts to `target`."""
+    return len(shape) <= len(target) and all(a in (1, b) for a, b in zip(shape[::-1], target[::-1]))
 
 
 def spread(x: Array, shape: Shape) -> Array:

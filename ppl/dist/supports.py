@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 
 from ppl.dist import ops
@@ -29,8 +30,34 @@ def show(value: Any) -> str:
     return f"{array:.0f}" if abs(array) < 1e15 and float(array).is_integer() else f"{array:.6g}"
 
 
+def _show_bound(bound: Array, otherwise: str) -> str:
+    """The bound, if it is the same known number throughout."""
+    values = () if isinstance(bound, jax.core.Tracer) else np.unique(bound)
+    return show(values[0]) if len(values) == 1 else otherwise
+
+
 class Support:
-    """A set of values. The last `event_dims` axes of an array make up one value; the others are batch axes."""
+    """A set of values. The last `event_dims` axes of an array make up one value; the others are batch axes.
+
+    It is a pytree whose leaves are its bounds, except that an absent bound stays the static float -inf or inf.
+    """
+
+    def __init_subclass__(cls) -> None:
+        def flatten(support: "Support") -> tuple[Any, Any]:
+            fields = vars(support)
+            static = {
+                k: x for k, x in fields.items() if k in ("strict", "rank") or (type(x) is float and math.isinf(x))
+            }
+            names = tuple(sorted(fields.keys() - static.keys()))
+            return [fields[name] for name in names], (names, tuple(sorted(static.items())))
+
+        def unflatten(aux: Any, leaves: Any) -> "Support":
+            support = object.__new__(cls)
+            leaves = (float(x) if isinstance(x, np.ndarray | np.generic) and not x.ndim else x for x in leaves)
+            vars(support).update(zip(aux[0], leaves), **dict(aux[1]))
+            return support
+
+        jax.tree_util.register_pytree_node(cls, flatten, unflatten)
 
     @property
     def discrete(self) -> bool:
@@ -96,14 +123,10 @@ class Bounded(Support):
         return above & below if known else above & below & ops.isfinite(x)
 
     def _range(self, template: str) -> str:
-        low, high = (show(b) if isinstance(b, float) else f"the {s} bound" for b, s in self._sides())
+        low, high = _show_bound(self.low, "the lower bound"), _show_bound(self.high, "the upper bound")
         if high == "inf":
             return "" if low == "-inf" else f" from {low} up"
         return f" up to {high}" if low == "-inf" else template.format(low, high)
-
-    def _sides(self) -> list[tuple[Array, str]]:
-        bounds = (b if ops.traced(b) or np.unique(b).size != 1 else float(np.max(b)) for b in (self.low, self.high))
-        return list(zip(bounds, ("lower", "upper")))
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,8 +245,7 @@ class Counts(Elementwise):
     """Vectors of counts that sum to their upper bound, which has a last axis of length 1 if it is an array."""
 
     def __str__(self) -> str:
-        total = self.element._sides()[1][0]
-        return f"vectors of whole numbers that sum to {show(total) if isinstance(total, float) else 'the total count'}"
+        return f"vectors of whole numbers that sum to {_show_bound(self.high, 'the total count')}"
 
     @ops.quiet
     def contains(self, x: Array) -> Array:

@@ -83,8 +83,7 @@ class Univariate(Distribution):
     def _search(self, log_p: Array, log_q: Array, *, in_jax: bool) -> Array:
         """Bisect on the integers, or on a scale that spans every float in the support."""
         support = self.support
-        zeros = np.zeros(np.broadcast_shapes(np.shape(log_p), self.batch_shape))
-        zeros = jax.numpy.asarray(zeros) if in_jax else zeros
+        zeros: Array = (jax.numpy if in_jax else np).zeros(np.broadcast_shapes(np.shape(log_p), self.batch_shape))
 
         def reached(x: Array) -> Array:
             lower, upper = self.log_tails(x)

@@ -356,7 +356,7 @@ class Multinomial(_Categories):
         def step(state: Any, shares: Any) -> tuple[Any, Array]:
             source = noise.resume(state[1])
             count = source.binomial(state[0], shares[0], shape)
-            return (state[0] - count, source.state()), count
+            return (state[0] - count.astype(state[0].dtype), source.state()), count
 
         shares = ops.where(self.probs > 0, ops.minimum(self.probs / supports.sum_from(self.probs), 1.0), 0.0)
         start = ops.spread(self.total_count, shape), noise.state()

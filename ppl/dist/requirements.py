@@ -31,7 +31,7 @@ COUNT = (Requirement("must be a non-negative whole number", supports.Integers(0)
 
 FINITE_VECTOR = (Requirement("must be finite", lambda x: ops.isfinite(ops.atleast_1d(x)).all(-1), evident=True),)
 POSITIVE_VECTOR = (POSITIVE[0]._replace(holds=lambda x: POSITIVE[0].holds(x).all(-1)),)
-LOGITS = (Requirement("must have a finite maximum", lambda x: ops.isfinite(x.max(-1)), evident=True),)
+LOGITS = (Requirement("must have a finite maximum", lambda x: ops.isfinite(x.max(-1))),)
 PROBABILITIES = (
     Requirement("must be non-negative", lambda x: (x >= 0).all(-1)),
     Requirement("must sum to 1", lambda x: abs(x.sum(-1) - 1) <= supports.SUM_TOLERANCE),

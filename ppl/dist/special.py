@@ -20,7 +20,6 @@ Tails: TypeAlias = tuple[Array, Array]  # log P(X <= x) and log P(X > x).
 LOG_2 = math.log(2)
 LOG_PI = math.log(math.pi)
 LOG_SQRT_2PI = (LOG_2 + LOG_PI) / 2
-_UNDERFLOW = -600.0
 
 
 def log_power(x: Array, power: Array, *, complement: bool = False) -> Array:
@@ -154,11 +153,12 @@ def _beta_fraction(a: Array, b: Array, x: Array, y: Array) -> Array:
 
 
 def _tail(args: tuple[Array, ...], library: Callable[[], Array], fraction: Callable[..., Array]) -> Array:
-    """SciPy's answer where the arguments are concrete and it does not underflow, else `fraction(*args)`."""
+    """SciPy's answer where the arguments are concrete and it is reliable, else `fraction(*args)`."""
     if ops.traced(*args):
         return fraction(*args)
     result = np.array(ops.log(library()))
-    lost = result < _UNDERFLOW
+    # SciPy underflows in far tails, and for huge shapes it cuts its series short beyond 4.5 standard deviations.
+    lost = result < np.where(args[0] > 1e5, -10, -600)
     if lost.any():
         result[lost] = fraction(*(np.broadcast_to(x, lost.shape)[lost] for x in args))
     return result
@@ -181,7 +181,8 @@ def beta_tails(a: Array, b: Array, logit: Array) -> Tails:
     """The tails of Beta(a, b) at the point whose log-odds are `logit`."""
 
     def fraction(a: Array, b: Array, logit: Array) -> Array:
-        scale = log_rising(ops.maximum(a, b), ops.minimum(a, b)) - ops.gammaln(ops.minimum(a, b))
+        large, small = ops.where(a > b, a, b), ops.where(a > b, b, a)
+        scale = log_rising(large, small) - ops.gammaln(small)
         front = scale - a * ops.softplus(-logit) - b * ops.softplus(logit)
         return front - ops.log(_beta_fraction(a, b, ops.expit(logit), ops.expit(-logit)))
 

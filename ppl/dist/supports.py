@@ -32,7 +32,7 @@ def show(value: Any) -> str:
 
 def _show_bound(bound: Array, otherwise: str) -> str:
     """The bound, if it is the same known number throughout."""
-    values = () if isinstance(bound, jax.core.Tracer) else np.unique(bound)
+    values: Any = () if isinstance(bound, jax.core.Tracer) else np.unique(bound)
     return show(values[0]) if len(values) == 1 else otherwise
 
 

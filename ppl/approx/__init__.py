@@ -1,0 +1,1 @@
+"""Approximations to a target: its modes, its shape, and proposals fitted to it."""

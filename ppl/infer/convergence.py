@@ -1,0 +1,93 @@
+"""The tests that a run must pass. Each returns the faults that it finds, in words."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from ppl.approx.modes import Modes
+from ppl.diagnostics import diagnose
+from ppl.target.target import Target
+
+_MOST_COLUMNS = 5000  # of one site
+_NOTICEABLE = 0.01  # a share of the posterior
+
+
+def mixing(draws: Mapping[str, np.ndarray], min_ess: float) -> list[str]:
+    """R-hat and effective sample sizes.
+
+    Thinning only lowers the effective size, so a long run is first judged on a subsample, which bounds the cost.
+    """
+    draws = {name: x.reshape(*x.shape[:2], -1) for name, x in draws.items() if x.size}
+    if not draws:
+        return []
+    draws = {name: x[..., :: -(-x.shape[2] // _MOST_COLUMNS)] for name, x in draws.items()}
+    chains, length, _ = next(iter(draws.values())).shape
+    stride = max(1, int(length / max(250, max(4000, 5 * min_ess) / chains)))
+    while (faults := _mixing({name: x[:, ::stride] for name, x in draws.items()}, min_ess)) and stride > 1:
+        stride = max(1, stride // 4)
+    return faults
+
+
+def _mixing(draws: Mapping[str, np.ndarray], min_ess: float) -> list[str]:
+    names = np.repeat(list(draws), [x.shape[2] for x in draws.values()]).tolist()
+    rhat, bulk, tail = diagnose(np.concatenate(list(draws.values()), 2))
+    faults = []
+    # Among very many variables, some pass 1.01 by chance alone.
+    limit = 1 + 0.01 * max(1, math.log(len(names)) / math.log(1000)) ** 2
+    if np.any(rhat > limit):
+        worst = np.nanargmax(rhat)
+        faults.append(f"the chains disagree about {names[worst]!r} (R-hat {rhat[worst]:.3f}, above {limit:.3g})")
+    if np.any((ess := np.fmin(bulk, tail)) < min_ess):
+        worst = np.nanargmin(ess)
+        faults.append(f"{names[worst]!r} has {ess[worst]:.0f} effective draws, short of {min_ess:g}")
+    return faults
+
+
+def frozen(target: Target, draws: Mapping[str, np.ndarray]) -> list[str]:
+    """Continuous latents that never moved, about which R-hat says nothing."""
+    for latent in target.space.latents:
+        if not latent.discrete and 0 not in latent.free_shape:
+            x = draws[latent.name][:, :: max(1, draws[latent.name].shape[1] // 200)]
+            still = (x == x[:, :1]).all((0, 1)).reshape(*latent.prior.shape, -1).all(-1)
+            if still.any():
+                return [f"the chains never moved {latent.name!r}"]
+    return []
+
+
+def unvisited(target: Target, modes: Modes, values: np.ndarray) -> list[str]:
+    """Modes that hold a noticeable share of the posterior, and that some chain has never been near."""
+    if modes.exhausted:
+        return [f"the posterior has at least {len(modes.peaks)} modes, and more kept turning up; {_ORDER}"]
+    peaks = [peak for peak, share in zip(modes.peaks, modes.shares) if share > _NOTICEABLE] if modes.peaks else []
+    if len(peaks) < 2:
+        return []
+    tops = np.array([target.evaluate(peak.position)[1] for peak in peaks])
+    values = values[:, :: max(1, values.shape[1] // 4000)]
+    scale = values.std((0, 1)) + tops.std(0) + 1e-300
+    nearest = np.argmin([(((values - top) / scale) ** 2).sum(-1) for top in tops], axis=0)
+    if all((nearest == i).any(1).all() for i in range(len(tops))):
+        return []
+    return [f"the posterior has {len(peaks)} separate modes, and the chains do not travel between them; {_ORDER}"]
+
+
+_ORDER = "if components can swap places, give them an order with dist.Ordered"
+
+
+def improper(target: Target, values: np.ndarray) -> list[str]:
+    """Directions in which a flat prior leaves the density falling too slowly for it to have a finite total."""
+    flat = [latent.name for latent in target.space.latents if not latent.proper]
+    if not flat or any(latent.discrete for latent in target.space.latents) or values.shape[1] < 4:
+        return []
+    rows = values[:, :: max(1, values.shape[0] * values.shape[1] // 12)].reshape(-1, values.shape[2])[:12]
+    positions = np.array([target.locate(target.space.scope(row)) for row in rows])
+    owners = np.repeat(target.space.names, [math.prod(latent.free_shape) for latent in target.space.latents])
+    free, centre = np.isin(owners, flat), positions[-1]
+    axes = [np.eye(1, len(free), i)[0] * positions[:, i].std() for i in np.flatnonzero(free)[:20]]
+    for direction in [*axes, free * centre, free * (centre - positions[0])]:
+        for sign in (1, -1) if direction.any() else ():
+            near = target.log_density(centre + sign * 1e4 * direction)
+            if near > -np.inf and target.log_density(centre + sign * 1e8 * direction) > near - np.log(1e4) + 0.1:
+                name = owners[np.abs(direction).argmax()]
+                return [f"the posterior is improper: the data do not bound {str(name)!r}, so give it a proper prior"]
+    return []

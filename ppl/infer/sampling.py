@@ -1,0 +1,66 @@
+"""Sampling until the run has converged: for longer, and then with a sturdier sampler."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ppl.approx.clock import Clock
+from ppl.infer import convergence
+from ppl.infer.samplers import Attempt, Ladder
+from ppl.infer.settings import Settings
+from ppl.plan.plan import Decision
+from ppl.target.draws import MOST_VALUES, require_room
+from ppl.target.target import Target
+
+_MOST_EVALUATIONS = 4_000_000  # of the gradient, after which a run does not double again
+_COSTLY = 1_000_000  # arithmetic operations in one evaluation
+
+
+@dataclass(frozen=True)
+class Run:
+    values: np.ndarray  # (chains, draws, packed values)
+    decisions: tuple[Decision, ...]
+    faults: tuple[str, ...]
+    acceptance_rate: float
+    hopeless: bool = False  # no other sampler would do better
+    notes: tuple[str, ...] = ()
+
+
+def sample(target: Target, method: Any, settings: Settings, clock: Clock) -> Run:
+    """The first run that converges, or failing that the last."""
+    require_room("the sampled latents", (settings.chains, settings.first_draws(), target.space.width))
+    ladder, runs = Ladder(target, method, settings, clock), list[Run]()
+    for attempt in ladder:
+        runs.append(run := _run(attempt, ladder))
+        if not run.faults or run.hopeless or clock.expired:
+            break
+        ladder.notes.append(f"{attempt.title} did not converge: {run.faults[0]}.")
+        runs = runs[-1:]
+    else:
+        ladder.notes.pop()
+    run = runs[-1]
+    if run.faults and clock.expired:
+        run = max(runs, key=lambda run: run.values.shape[1])
+        run = replace(run, faults=(f"time ran out at max_seconds={clock.allowed:g}", *run.faults))
+    return replace(run, notes=tuple(ladder.notes))
+
+
+def _run(attempt: Attempt, ladder: Ladder) -> Run:
+    sampler, target, settings, clock = attempt.sampler, ladder.target, ladder.settings, ladder.clock
+    sampler.warm_up(attempt.warmup if settings.warmup is None else settings.warmup)
+    length = settings.draws or attempt.stretch * settings.first_draws(target.work > _COSTLY)
+    values = sampler.draw(length)
+    for doubling in range(attempt.doublings + 1):
+        draws = target.space.unpack(values)
+        fatal = convergence.improper(target, values)
+        lasting = fatal + sampler.faults() + convergence.frozen(target, draws)
+        faults = convergence.unvisited(target, ladder.modes, values) + convergence.mixing(draws, settings.min_ess)
+        spent = 2 * values.size > MOST_VALUES or sampler.evaluations > _MOST_EVALUATIONS * settings.min_ess / 400
+        if lasting or not faults or settings.draws or spent or clock.expired or doubling == attempt.doublings:
+            break
+        values = np.concatenate([values, sampler.draw(values.shape[1])], 1)
+    if settings.draws and values.shape[1] < settings.draws:
+        faults.append(f"only {values.shape[1]:,} of the {settings.draws:,} draws were made")
+    too_few = bool(settings.draws) and not lasting and settings.chains * length < 2 * settings.min_ess
+    return Run(values, attempt.decisions, (*lasting, *faults), sampler.acceptance_rate, bool(fatal) or too_few)

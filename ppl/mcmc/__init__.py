@@ -1,0 +1,1 @@
+"""Markov chains: pure kernels, and the drivers that run them."""

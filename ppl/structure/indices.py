@@ -1,0 +1,123 @@
+"""Index checks. JAX clamps an index that is out of range, which would silently fit another model."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl.core.data import Column, numeric_text
+from ppl.errors import ModelError
+from ppl.structure.graph import Equation, Node, Scope, equations, inputs_of, value_of
+from ppl.structure.model import Model
+from ppl.structure.operations import Operation
+from ppl.structure.probes import probe
+
+_INDEXING = {"gather", "dynamic_slice", "dynamic_update_slice", "scatter", "scatter-add", "scatter-mul"}
+_LOOPS = {"scan", "while", "cond"}
+
+
+def check_indices(model: Model, scope: Scope, rng: np.random.Generator) -> None:
+    """Raise if an index is out of range in `scope`, or with the latents behind it at the ends of their supports."""
+    found = {equation: name for equation, name in _by_site(model) if equation.operation.name in _INDEXING | _LOOPS}
+    for equation, name in found.items():
+        _check(equation, name, scope)
+    moving = {equation: name for equation, name in found.items() if inputs_of(_indices(equation))}
+    movers = sorted(inputs_of([_indices(equation) for equation in moving]))
+    for share in (0, 1, 0.5, 0.5) if len(movers) > 1 else (0, 1) * len(movers):
+        extreme = {name: rng.random(model.latents[name].node.shape) < share for name in movers}
+        scope = probe(model, rng, movers, extreme=extreme)
+        for equation, name in moving.items():
+            _check(equation, name, scope)
+
+
+def check_labels(model: Model, arguments: Mapping[str, Any]) -> None:
+    """Raise if the codes of a text column are taken for numbers, or index an axis that is coded differently."""
+    columns = {name: value for name, value in arguments.items() if isinstance(value, Column) and value.labels}
+    codings: dict[Node, tuple[str, Any]] = {latent.node: (f"the plate of {name!r}", model.labels[name][0]) for name, latent in model.latents.items()
+               if model.labels[name] and model.labels[name][0] and name not in model.missing}  # fmt: skip
+
+    def named(node: Node) -> list[str]:
+        """The columns that hold the same codes as a node."""
+        alike = {name: column for name, column in columns.items() if column.size == node.size and not node.inputs}
+        return [name for name, x in alike.items() if np.array_equal(value_of(node).ravel(), x.ravel(), equal_nan=True)]
+
+    for equation, site in _by_site(model) if columns else ():
+        operation, first = equation.operation, equation.operands[0] if equation.operands else None
+        if operation.name in ("convert_element_type", "mul", "add", "sub", "log") and operation.dtypes[0].kind == "f":
+            for names in (named(node) for node in equation.operands if node.equation is None):
+                if names and all(numeric_text(columns[name]) for name in names):
+                    raise ModelError(
+                        f"Site {site!r} does arithmetic on {names[0]!r}, which is text that looks like numbers and "
+                        'so arrived as group codes. Convert it first, as with pd.to_numeric(column, errors="coerce").'
+                    )
+        if operation.name == "gather" and first and operation.parameters["dimension_numbers"].start_index_map == (0,):
+            names = named(equation.operands[1])
+            owner, labels = codings.setdefault(first, (repr(names[0]), columns[names[0]].labels)) if names else ("", ())
+            theirs = [columns[name].categories for name in names]
+            if names and all(set(own) & set(labels) and own != labels[: len(own)] for own in theirs):
+                raise ModelError(
+                    f"Site {site!r} indexes one array by {names[0]!r} and by {owner}, whose labels are coded "
+                    "differently. Give the columns one shared list of categories, as with pd.CategoricalDtype."
+                )
+
+
+def _by_site(model: Model) -> Iterator[tuple[Equation, str]]:
+    """Every equation of the model, with the name of the first site that needs it."""
+    seen: set[Equation] = set()
+    for name, tree in [*((factor.name, factor) for factor in model.factors), *model.outputs.items()]:
+        for equation in equations(jax.tree.leaves(tree), lambda node: node.equation not in seen):
+            seen.add(equation)
+            yield equation, name
+
+
+def _indices(equation: Equation) -> list[Node]:
+    name, operands = equation.operation.name, equation.operands
+    if name in _LOOPS:
+        return []
+    return {"dynamic_slice": operands[1:], "dynamic_update_slice": operands[2:]}.get(name, operands[1:2])
+
+
+def _check(equation: Equation, site: str, scope: Scope) -> None:
+    operation, array = equation.operation, equation.operands[0] if equation.operands else None
+    if operation.name in _LOOPS or array is None:
+        if _INDEXING & set(_names(operation.key)) and (problem := _run_checked(operation, scope(equation.operands))):
+            raise ModelError(f"Site {site!r} has an index out of range inside a loop: {problem} Indices start at 0.")
+        return
+    indices, parameters = scope(_indices(equation)), operation.parameters
+    axes: Any = range(len(array.shape))
+    sizes = parameters.get("slice_sizes", equation.operands[1].shape if "slice" in operation.name else [1] * len(axes))
+    if numbers := parameters.get("dimension_numbers"):
+        axes = numbers.start_index_map if operation.name == "gather" else numbers.scatter_dims_to_operand_dims
+        indices = np.moveaxis(indices[0], -1, 0)
+    for axis, index in zip(axes, indices):
+        length = array.shape[axis]
+        if index.size and (index.min() < 0 or index.max() > length - sizes[axis]):
+            worst = index.min() - length if index.min() < 0 else index.max()  # a negative index has been wrapped once
+            movers = sorted(inputs_of(_indices(equation)))
+            raise ModelError(
+                f"Site {site!r} {f'can, through {movers}, use' if movers else 'uses'} index {worst} on an axis of "
+                f"length {length}{f' computed from {sorted(array.inputs)}' if array.inputs else ''}. Indices start "
+                "at 0: subtract 1 from codes that start at 1, or lengthen the array. To clamp on purpose, use jnp.clip."
+            )
+
+
+def _names(key: Any) -> Iterator[str]:
+    """The strings in an operation's key, among which are the primitives of its bodies."""
+    if isinstance(key, str):
+        yield key
+    elif isinstance(key, tuple):
+        for part in key:
+            yield from _names(part)
+
+
+def _run_checked(operation: Operation, operands: list) -> str | None:
+    with jax.core.eval_context():
+        return _checked(operation, *operands).get()
+
+
+@jax.jit(static_argnums=0)
+def _checked(operation: Operation, *operands: Any) -> Any:
+    from jax.experimental import checkify
+
+    return checkify.checkify(operation.bind, errors=checkify.index_checks)(*operands)[0]

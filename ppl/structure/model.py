@@ -1,0 +1,96 @@
+"""A traced model: its latents, and the factors whose product is its joint density."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import jax
+
+from ppl.dist import ops
+from ppl.structure.graph import Node, Scope, derive, inputs_of
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """The density of `value` under `distribution`, whose parameters are nodes; without one, `value` is the log."""
+
+    distribution: Any
+    value: Node
+    name: str = field(metadata={"static": True})
+    shape: tuple[int, ...] = field(metadata={"static": True})  # without event axes
+    weights: Any = None  # how many times each element counts, if not once
+
+    @cached_property
+    def inputs(self) -> frozenset[str]:
+        """The latents that it depends on."""
+        return inputs_of(self)
+
+    @cached_property
+    def support(self) -> Any:
+        """The distribution's support. Its bounds are nodes, since they may depend on latents."""
+        return derive(lambda d: d.support, self.distribution)
+
+    def terms(self, scope: Scope) -> Any:
+        """The log-density of each element."""
+        d, value, weights = scope((self.distribution, self.value, self.weights))
+        terms = ops.broadcast_to(value if d is None else d.log_prob(value), self.shape)
+        return terms if weights is None else ops.either(weights != 0, terms, 0.0) * weights
+
+    def log_density(self, scope: Scope) -> Any:
+        return ops.sum(self.terms(scope))
+
+
+@dataclass(frozen=True, eq=False)
+class Latent:
+    """An unknown array. The bounds of its `support` are nodes, since they may depend on other latents."""
+
+    name: str
+    node: Node
+    prior: Factor
+    support: Any
+    proper: bool
+
+    @property
+    def discrete(self) -> bool:
+        return self.support.discrete
+
+    @property
+    def event_shape(self) -> tuple[int, ...]:
+        return self.node.shape[len(self.prior.shape) :]
+
+    @property
+    def free_shape(self) -> tuple[int, ...]:
+        """Its shape in unconstrained space."""
+        return self.prior.shape + tuple(self.support.free_shape(self.event_shape))
+
+    @cached_property
+    def parents(self) -> frozenset[str]:
+        return inputs_of(self.prior.distribution)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Everything that inference needs from one run of a model function on its data."""
+
+    latents: Mapping[str, Latent]  # parents come before their children
+    factors: tuple[Factor, ...]  # the latents' priors among them
+    outputs: Mapping[str, Node]  # what a posterior reports: latents, deterministic sites and completed data
+    labels: Mapping[str, tuple[tuple | None, ...]]  # for each axis of each site
+    missing: Mapping[str, int]  # the number of missing entries of each observed site that has any
+
+    def scope(self, values: Mapping[str, Any]) -> Scope:
+        """A scope in which the named latents have these values."""
+        scope = Scope()
+        for name, value in values.items():
+            scope[self.latents[name].node] = value
+        return scope
+
+    def ancestors(self, names: Iterable[str]) -> list[Latent]:
+        """The named latents and all that their priors depend on, parents first."""
+        wanted = set(names)
+        for latent in reversed(list(self.latents.values())):
+            if latent.name in wanted:
+                wanted |= latent.parents
+        return [latent for latent in self.latents.values() if latent.name in wanted]

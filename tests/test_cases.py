@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from truth import assert_mean, assert_moments, compilations, fit_or_loud
 
@@ -160,3 +161,175 @@ def test_33_threads(method):
         for shift, post in zip((3, 6, 9, 12), pool.map(fit, (3, 6, 9, 12))):
             assert_moments(post, "m", 1e9 + shift, 0.5)
     assert not jax.config.jax_enable_x64
+
+
+def exact(model, data=None):
+    post = ppl.infer(model, data, seed=0)
+    assert set(post.plan.method.values()) == {"exact"}
+    return post
+
+
+@pytest.mark.parametrize("method", ["auto", "hmc"])
+def test_4_a_real_frame(method):
+    def model(cases, weeks):
+        observe("cases", dist.Poisson(sample("rate", dist.Gamma(2, 1)) * weeks), cases)
+
+    columns = {
+        "cases": pd.array([4, pd.NA, 7, 0, 3], "Int64"),
+        "weeks": pd.array([1, 6, 2.5, 0.5, 1], "Float64"),
+        "ward": list("abcde"),
+    }
+    post = ppl.infer(model, pd.DataFrame(columns, index=[3, 0, 4, 1, 2]), method=method, seed=0)
+    assert_moments(post, "rate", 2.6667, 0.6667)
+
+
+def test_5_no_rows():
+    post = exact(lambda y: observe("y", dist.Poisson(sample("rate", dist.Gamma(3, 2))), y), {"y": []})
+    assert (post.mean("rate"), post.sd("rate"), post.log_evidence) == pytest.approx((1.5, 0.8660, 0), abs=1e-4)
+
+
+def test_6_huge_totals():
+    post = exact(lambda: observe("y", dist.Binomial(5 * 10**9, sample("p", dist.Beta(1, 1))), 3 * 10**9))
+    assert_moments(post, "p", 0.6, 6.928e-6)
+    post = exact(lambda: observe("y", dist.Poisson(sample("rate", dist.Gamma(1, 1e-9))), np.full(3, 2e9, np.int32)))
+    assert_moments(post, "rate", 2e9, 25_820)
+
+
+def test_12_tiny_concentrations():
+    def shares():
+        observe("y", dist.Multinomial(5, sample("w", dist.Dirichlet(np.full(3, 0.001)))), [5, 0, 0])
+
+    w = ppl.simulate(shares, draws=40_000, seed=0)["w"]
+    assert_mean(w.max(1)[None] > 0.99, 0.9909, slack=1e-4)
+    post = exact(shares)
+    assert np.isfinite(w).all() and np.isfinite(post["w"]).all()
+    assert (post.mean("w")[0], post.log_evidence) == pytest.approx((0.999600, -1.102773), abs=1e-6)
+    post = exact(lambda: observe("y", dist.Poisson(sample("rate", dist.Gamma(0.001, 0.001))), [0, 0, 0]))
+    assert post.log_evidence == pytest.approx(-0.008007, abs=1e-6)
+    assert np.isfinite(post["rate"]).all()
+
+
+def test_13_a_large_mean_and_a_tiny_variance():
+    def model():
+        mu, v = sample("mu", dist.Flat()), sample("v", dist.InverseGamma(3, 2e-6))
+        observe("y", dist.Normal(mu, jnp.sqrt(v)), 1e9 + np.linspace(-0.002, 0.002, 41))
+
+    post = exact(model)
+    assert (post.mean("v"), post.sd("v"), post.sd("mu")) == pytest.approx((1.3955e-6, 3.045e-7, 1.845e-4), rel=1e-3)
+    assert post.mean("mu") == pytest.approx(1e9, abs=1e-6, rel=0)
+    assert_moments(post, "mu", 1e9, 1.845e-4)
+    assert post.log_evidence is None
+
+
+def test_14_collinear_columns():
+    def model():
+        b = sample("b", dist.Normal(0, 1), size=2)
+        ppl.deterministic("slope", b[0] + 2 * b[1])
+        observe("y", dist.Normal(np.outer(np.arange(1, 6), [1, 2]) @ b, 0.5), [1.4, 3.1, 4.4, 6.2, 7.4])
+
+    post = exact(model)
+    assert [*post.mean("b"), *post.sd("b")] == pytest.approx([0.3001, 0.6002, 0.8945, 0.4480], abs=1e-4)
+    assert_moments(post, "slope", 1.5005, 0.06739)
+
+
+def test_19_exposures_and_offsets():
+    def model(offset):
+        rate = sample("rate", dist.Gamma(2, 1)) * np.array([1, 2, 1.5, 4])
+        observe("y", dist.Poisson(rate if offset is None else rate + offset), [3, 1, 2, 14])
+
+    assert ppl.explain(model, {"offset": None}).method["rate"] == "exact"
+    assert repr(exact(model, {"offset": None}).exact["rate"]) == "Gamma(22, 9.5)"
+    assert_moments(ppl.infer(model, {"offset": [0, 4, 4, 4]}, seed=0), "rate", 1.5108, 0.4716)
+
+
+def fit_m(child, y):
+    return ppl.infer(lambda: observe("y", child(sample("m", dist.Normal(0, 2))), y), seed=0)
+
+
+def test_20_a_latent_used_twice():
+    assert_moments(fit_m(lambda m: dist.Normal(m + m, 1), [1.8, 2.6, 2.2]), "m", 1.0776, 0.2857)
+    assert_moments(fit_m(lambda m: dist.Normal(m, jnp.exp(m / 2)), [1.8, 2.6, 2.2]), "m", 1.3251, 0.5899)
+
+
+def test_21_truncations_and_factors():
+    def walled(m):
+        ppl.factor("wall", jnp.where(m > 0.5, 0, -jnp.inf))
+        return dist.Normal(m, 1)
+
+    y = [0.2, 0.5, 0.1, 0.9]
+    assert_moments(fit_m(lambda m: dist.Truncated(dist.Normal(m, 1), low=0), y), "m", -1.3590, 1.0280)
+    if post := fit_or_loud(lambda: observe("y", walled(sample("m", dist.Normal(0, 2))), y), seed=0):
+        assert_moments(post, "m", 0.8529, 0.2748)
+
+
+def test_22_permuted_and_sliced_vectors():
+    def permuted():
+        observe("y", dist.Multinomial(12, sample("w", dist.Dirichlet([1, 2, 3]))[np.array([2, 0, 1])]), [10, 0, 2])
+
+    def sliced():
+        m = sample("m", dist.MultivariateNormal(np.zeros(3), np.eye(3) + 1))
+        observe("y", dist.MultivariateNormal(m[1:], np.eye(2)), [3, -1])
+
+    assert repr(exact(permuted).exact["w"]) == "Dirichlet([1, 4, 13])"
+    post = exact(sliced)
+    assert [*post.mean("m"), *post.sd("m")] == pytest.approx([0.5, 1.75, -0.25, 1.2247, 0.7906, 0.7906], abs=1e-4)
+
+
+@pytest.mark.parametrize("method", ["auto", "gibbs"])
+def test_23_values_that_do_not_start_at_zero(method):
+    post = ppl.infer(
+        lambda: observe("y", dist.Normal(sample("k", dist.DiscreteUniform(5, 9)), 1.5), [8.2, 9.1]),
+        method=method,
+        seed=0,
+    )
+    assert_moments(post, "k", 8.2605, 0.7835)
+    assert set(np.unique(post["k"])) <= {5, 6, 7, 8, 9}
+    assert post.mean("k") == pytest.approx(8.2605, abs=1e-4 if method == "auto" else 0.06)
+
+
+def test_24_a_certain_constraint():
+    def model():
+        observe("differ", dist.Bernoulli(sample("a", dist.Bernoulli(0.3)) != sample("b", dist.Bernoulli(0.6))), 1)
+
+    post = exact(model)
+    assert post.mean("a") == pytest.approx(2 / 9)
+    assert np.all(post["a"] != post["b"])
+    assert_mean(post["a"], 2 / 9)
+    assert fit_or_loud(model, method="gibbs", seed=0) is None
+    with pytest.warns(ppl.ConvergenceWarning, match="locked"):
+        ppl.infer(model, method="gibbs", init={"a": 0, "b": 1}, seed=0)
+
+
+def test_25_an_unbounded_count():
+    post = ppl.infer(lambda: observe("y", dist.Binomial(sample("n", dist.Poisson(300)), 0.25), 90), seed=0)
+    assert post["n"].dtype.kind == "i"
+    assert_moments(post, "n", 315, 15)
+
+
+def test_27_impossible_evidence():
+    def model():
+        leak, rain = sample("leak", dist.Bernoulli(0.1)), sample("rain", dist.Bernoulli(0.3))
+        observe("puddle", dist.Bernoulli(jnp.maximum(leak, rain)), 0)
+        observe("meter", dist.Bernoulli(0.9 * leak), 1)
+
+    refused("impossible.*meter", model)
+    with pytest.raises(ppl.ModelError, match=r"puddle|meter"):
+        ppl.infer(model, method="gibbs", seed=0)
+
+
+def test_28_much_evidence_on_one_node():
+    def model(table, y):
+        observe("y", dist.Bernoulli(table[sample("z", dist.Bernoulli(0.5))]), y)
+
+    post = exact(model, {"table": [0.5, 0.51], "y": np.arange(5000) < 2530})
+    assert post.exact["z"].probs[1] == pytest.approx(0.549824, abs=1e-6)
+    assert post.log_evidence == pytest.approx(-3465.6309, abs=1e-4)
+
+
+@pytest.mark.parametrize("method", ["auto", "gibbs"])
+def test_29_rows_that_do_not_sum_to_one(method):
+    def model(table):
+        observe("gauge", dist.Categorical(table[sample("fault", dist.Bernoulli(0.01))]), 2)
+
+    refused("gauge.*sum to 1", model, {"table": [[0.8, 0.1, 0.1], [0.2, 0.5, 0.7]]}, method=method)
+    assert exact(model, {"table": [[0.8, 0.1, 0.1], [0.3333333] * 3]}).mean("fault") == pytest.approx(0.03257, abs=1e-5)

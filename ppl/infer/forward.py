@@ -11,9 +11,9 @@ from ppl.core.density import joint_log_density
 from ppl.core.sites import ModelFunction
 from ppl.dist import ops
 from ppl.errors import ModelError
+from ppl.exact.direct import Direct
 from ppl.infer.settings import chosen_seed, whole
 from ppl.structure.checks import checked_model
-from ppl.target.direct import Direct
 from ppl.target.draws import Draws
 
 
@@ -44,5 +44,5 @@ def simulate(model: ModelFunction, data: Any = None, draws: int = 1000, seed: in
                     f"Site {factor.name!r} is a factor, which has no way to be simulated. Use ppl.infer on the model "
                     "without its observations to draw from this prior."
                 )
-        blocks = [Direct(traced, latent, latent.prior.distribution) for latent in traced.latents.values()]
+        blocks = [Direct(traced, latent) for latent in traced.latents.values()]
         return dict(Draws(traced, (whole("draws", draws, 1),), {}, blocks, chosen_seed(seed)))

@@ -1,6 +1,6 @@
 """The samplers to try on a target, from the quickest to the sturdiest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,19 +12,21 @@ from ppl.approx.modes import Modes, find_modes
 from ppl.approx.proposal import Trial, fit_proposal
 from ppl.errors import ModelError
 from ppl.infer.settings import Settings
-from ppl.mcmc import custom
 from ppl.mcmc.independence import Independence
-from ppl.mcmc.kernels import RandomWalk, State
+from ppl.mcmc.kernels import State, random_walk
 from ppl.mcmc.sweep import Chain, Move, move
-from ppl.plan.methods import HMC, Metropolis
+from ppl.plan.choice import INDEPENDENCE, MOST_INDEPENDENT, NUTS, RANDOM_WALK, needs_sweep
+from ppl.plan.methods import HMC
 from ppl.plan.plan import Decision
+from ppl.plan.route import Route
+from ppl.plan.sweeps import plan_sweep
 from ppl.structure.probes import probe
 from ppl.target.draws import generator
-from ppl.target.target import Target, no_start
+from ppl.target.target import RADII, no_start
 
-MOST_INDEPENDENT = 100  # dimensions in which an independence proposal is worth fitting
 _LEAST_ACCEPTANCE, _LEAST_EFFICIENCY = 0.25, 0.1
-_CAUTION = (0.8, 0.95, 0.99)  # the acceptance rates that NUTS aims for, each after divergences at the last
+_COSTLY = 1_000_000  # arithmetic operations in one evaluation
+_CAUTION = (0.95, 0.99)  # the acceptance rates that NUTS aims for, each after divergences at the last
 
 
 @dataclass(frozen=True)
@@ -37,24 +39,24 @@ class Attempt:
     warmup: int
     doublings: int  # how many times the run may double in length
     stretch: int = 1  # how many times longer than usual it must be before its first check
+    costly: bool = False  # whether a shorter first run is worth the risk of needing a second
+    check: Callable[[np.ndarray], list[str]] = lambda values: []  # from its draws to faults of its own
 
 
 class Ladder:
     """Iterating over it gives each attempt, on the understanding that the one before has failed."""
 
-    def __init__(self, target: Target, method: Any, settings: Settings, clock: Clock) -> None:
-        self.target, self.method, self.settings, self.clock = target, method, settings, clock
+    def __init__(self, route: Route, method: Any, settings: Settings, clock: Clock) -> None:
+        self.route, self.target, self.method, self.settings, self.clock = route, route.target, method, settings, clock
         self.rng = generator(settings.seed, 0)
         self.notes: list[str] = []
         self.modes = Modes(())
 
     def __iter__(self) -> Iterator[Attempt]:
         method, target = self.method, self.target
-        if isinstance(method, Metropolis) and method.proposal is not None:
-            yield self._proposed(method)
+        if needs_sweep(target, method):
+            yield from self._sweep()
             return
-        if discrete := [latent.name for latent in target.space.latents if latent.discrete]:
-            raise ModelError(f"Site {discrete[0]!r} is discrete. Give it a proposal with ppl.Metropolis(proposal=).")
         self.modes = find_modes(target, self.rng, self.clock, self.settings.inits[0])
         if method in ("auto", "metropolis"):
             yield from self._independence()
@@ -86,56 +88,85 @@ class Ladder:
             start = Trial(trial.points[:, rows], trial.values[rows], trial.log_weights[rows])
         peaks = len(self.modes.peaks)
         reason = (
-            "Independence Metropolis-Hastings. Its proposal is a mixture of Student-t distributions fitted to the "
-            f"posterior{f' and its {peaks} modes' * (peaks > 1)}, and a pilot accepted {trial.acceptance:.0%} of "
-            "its draws, each for one evaluation of the density."
+            INDEPENDENCE + f" It covers {peaks} modes." * (peaks > 1) + f" A pilot accepted {trial.acceptance:.0%}."
         )
-        decision = Decision(target.space.names, "metropolis", reason)
         sampler = Independence(proposal, start, self.rng, self.clock)
-        yield Attempt(sampler, (decision,), "Independence Metropolis-Hastings", warmup=25, doublings=3)
+        yield Attempt(
+            sampler,
+            self._all("metropolis", reason),
+            "Independence Metropolis-Hastings",
+            25,
+            doublings=3,
+            costly=target.work > _COSTLY,
+        )
 
     def _nuts(self) -> Iterator[Attempt]:
         from ppl.mcmc.hamiltonian import Nuts
 
-        reason = "The no-U-turn sampler follows the gradient, with a metric fitted to the scales and correlations."
-        sampler = self._alone(Nuts(_CAUTION[0]))
+        yield from self._cautiously(Attempt(self._alone(Nuts()), self._all("hmc", NUTS), "NUTS", 600, doublings=4))
+
+    def _cautiously(self, attempt: Attempt) -> Iterator[Attempt]:
+        """The attempt, and then the same with shorter Hamiltonian steps for as long as trajectories diverge."""
+        yield attempt
+        title = attempt.title
         for caution in _CAUTION:
-            title = f"NUTS aiming to accept {caution:.0%}"
-            # A run that follows divergences must be longer before their absence means anything.
-            decisions = (Decision(self.target.space.names, "hmc", reason),)
-            yield Attempt(sampler, decisions, title, 600, *((4, 1) if caution == _CAUTION[0] else (2, 4)))
-            if not sampler.divergences or caution == _CAUTION[-1]:
+            if not attempt.sampler.divergences:
                 return
-            steps = [replace(sampler.steps[0], kernel=Nuts(_CAUTION[_CAUTION.index(caution) + 1]))]
-            sampler = self._chains(steps, sampler.chain)
+            steps = [
+                replace(step, kernel=replace(step.kernel, acceptance=caution))
+                if isinstance(step, Move) and step.kernel.uses_gradient
+                else step
+                for step in attempt.sampler.steps
+            ]
+            # A run that follows divergences must be longer before their absence means anything.
+            sampler = self._chains(steps, attempt.sampler.chain)
+            attempt = replace(
+                attempt, sampler=sampler, title=f"{title} aiming to accept {caution:.0%}", doublings=2, stretch=4
+            )
+            yield attempt
 
     def _random_walk(self) -> Attempt:
         size = self.target.space.size
-        reason = "A random walk with Gaussian steps, whose size and shape are fitted during warm-up."
-        decisions = (Decision(self.target.space.names, "metropolis", reason),)
-        return Attempt(self._alone(_walk(size)), decisions, "The random walk", min(2000 * size, 40_000), doublings=8)
+        decisions = self._all("metropolis", RANDOM_WALK)
+        return Attempt(
+            self._alone(random_walk(size)), decisions, "The random walk", min(2000 * size, 40_000), doublings=8
+        )
 
-    def _proposed(self, method: Metropolis) -> Attempt:
+    def _sweep(self) -> Iterator[Attempt]:
         from ppl.mcmc.chains import start_chain
 
-        target = self.target
-        assert method.proposal is not None
-        names = custom.proposed_names(target, method.proposal)
-        steps: list[Any] = [custom.metropolis_hastings(target, method.proposal, names)]
-        decisions = [Decision(names, "metropolis", "Metropolis-Hastings with your proposal.")]
-        if rest := tuple(name for name in target.space.names if name not in names):
-            steps.append(move(target, _walk(len(rest)), rest))
-            decisions.append(Decision(rest, "metropolis", "A random walk, since your proposal leaves them out."))
-        values = np.array([self._values(chain) for chain in range(self.settings.chains)])
-        return Attempt(self._chains(steps, start_chain(steps, values)), tuple(decisions), "Your proposal", 1000, 8)
+        target, parts = self.target, plan_sweep(self.route, self.method)
+        values = np.array([self._values(init) for init in self.settings.inits])
+        steps = [part.build(values) for part in parts]
+        decisions = tuple(part.decision for part in parts)
 
-    def _values(self, chain: int) -> np.ndarray:
-        target, init = self.target, self.settings.inits[chain]
-        for radius in [None, 2.0, 0.5, 4.0, 8.0, 16.0] * 16:
+        def check(values: np.ndarray) -> list[str]:
+            for first in values[:4, 0]:
+                if not np.isfinite(target.log_joint(scope := target.space.scope(first))):
+                    raise no_start(target.model, scope, self.settings.inits[0])
+            return [fault for part in parts for fault in part.check(values)]
+
+        doublings = 4 if any(part.decision.method == "hmc" for part in parts) else 7
+        sampler = self._chains(steps, start_chain(steps, values))
+        yield from self._cautiously(Attempt(sampler, decisions, "The sweep", 1000, doublings, check=check))
+
+    def _values(self, init: Mapping[str, Any]) -> np.ndarray:
+        """A start for a sweep. If only discrete latents make it impossible, their first steps may put it right."""
+        target, mendable = self.target, None
+        discrete = {latent.name for latent in target.space.latents if latent.discrete} - init.keys()
+        for attempt, radius in enumerate(RADII):
             scope = probe(target.model, self.rng, target.space.names, radius=radius, given=init)
-            if np.isfinite(target.log_joint(scope)):
+            broken = [factor for factor in target.factors if not np.isfinite(factor.log_density(scope))]
+            if not broken:
                 return target.space.pack(scope)
+            if mendable is None and all(factor.inputs & discrete for factor in broken):
+                mendable = target.space.pack(scope)
+            if mendable is not None and attempt >= 20:
+                return mendable
         raise no_start(target.model, scope, init)
+
+    def _all(self, method: str, reason: str) -> tuple[Decision, ...]:
+        return (Decision(self.target.space.names, method, reason).because(self.route.obstacles),)
 
     def _alone(self, kernel: Any) -> Any:
         """Chains of one kernel on the whole target."""
@@ -171,8 +202,3 @@ class Ladder:
             fall = peak.height - target.log_density(near)
             positions.append(near if fall < 20 + 2 * len(near) else peak.position)
         return np.array(positions)
-
-
-def _walk(size: int) -> RandomWalk:
-    """The best acceptance rate falls from 0.44 in one dimension towards 0.234."""
-    return RandomWalk(0.234 + 0.206 / size)

@@ -1,36 +1,25 @@
 """Sampling until the run has converged: for longer, and then with a sturdier sampler."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ppl.approx.clock import Clock
 from ppl.infer import convergence
+from ppl.infer.run import Run
 from ppl.infer.samplers import Attempt, Ladder
 from ppl.infer.settings import Settings
-from ppl.plan.plan import Decision
+from ppl.plan.route import Route
 from ppl.target.draws import MOST_VALUES, require_room
-from ppl.target.target import Target
 
 _MOST_EVALUATIONS = 4_000_000  # of the gradient, after which a run does not double again
-_COSTLY = 1_000_000  # arithmetic operations in one evaluation
 
 
-@dataclass(frozen=True)
-class Run:
-    values: np.ndarray  # (chains, draws, packed values)
-    decisions: tuple[Decision, ...]
-    faults: tuple[str, ...]
-    acceptance_rate: float
-    hopeless: bool = False  # no other sampler would do better
-    notes: tuple[str, ...] = ()
-
-
-def sample(target: Target, method: Any, settings: Settings, clock: Clock) -> Run:
+def sample(route: Route, method: Any, settings: Settings, clock: Clock) -> Run:
     """The first run that converges, or failing that the last."""
-    require_room("the sampled latents", (settings.chains, settings.first_draws(), target.space.width))
-    ladder, runs = Ladder(target, method, settings, clock), list[Run]()
+    require_room("the sampled latents", (settings.chains, settings.first_draws(), route.target.space.width))
+    ladder, runs = Ladder(route, method, settings, clock), list[Run]()
     for attempt in ladder:
         runs.append(run := _run(attempt, ladder))
         if not run.faults or run.hopeless or clock.expired:
@@ -49,13 +38,17 @@ def sample(target: Target, method: Any, settings: Settings, clock: Clock) -> Run
 def _run(attempt: Attempt, ladder: Ladder) -> Run:
     sampler, target, settings, clock = attempt.sampler, ladder.target, ladder.settings, ladder.clock
     sampler.warm_up(attempt.warmup if settings.warmup is None else settings.warmup)
-    length = settings.draws or attempt.stretch * settings.first_draws(target.work > _COSTLY)
+    length = settings.draws or attempt.stretch * settings.first_draws(attempt.costly)
     values = sampler.draw(length)
     for doubling in range(attempt.doublings + 1):
         draws = target.space.unpack(values)
         fatal = convergence.improper(target, values)
         lasting = fatal + sampler.faults() + convergence.frozen(target, draws)
-        faults = convergence.unvisited(target, ladder.modes, values) + convergence.mixing(draws, settings.min_ess)
+        faults = (
+            attempt.check(values)
+            + convergence.unvisited(target, ladder.modes, values)
+            + convergence.mixing(draws, settings.min_ess)
+        )
         spent = 2 * values.size > MOST_VALUES or sampler.evaluations > _MOST_EVALUATIONS * settings.min_ess / 400
         if lasting or not faults or settings.draws or spent or clock.expired or doubling == attempt.doublings:
             break

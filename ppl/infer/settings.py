@@ -24,6 +24,7 @@ class Settings:
     seed: int
     min_ess: float
     inits: tuple[Mapping[str, np.ndarray], ...]  # one for each chain
+    keep: list[str] | None
 
     def first_draws(self, costly: bool = False) -> int:
         """The length of each chain at the first check."""

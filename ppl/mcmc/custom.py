@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ppl.core.density import explained
 from ppl.dist.adapter import adapt
@@ -42,6 +43,24 @@ def metropolis_hastings(target: Target, proposal: Proposer, names: tuple[str, ..
         return {name: jnp.where(accepted, moved[name], current[name]) for name in names}, probability
 
     return update(target, change, rejects=True)
+
+
+def full_conditional(target: Target, function: Proposer, names: tuple[str, ...]) -> Update:
+    return update(target, lambda key, scope: (_sample(key, _offers(target, function, scope, names)), 1.0))
+
+
+def mismatch(target: Target, function: Proposer, names: tuple[str, ...], values: np.ndarray) -> list[str]:
+    """A fault if the user's full conditional is not proportional to the model's density, judged on a few draws."""
+    rng, scope = np.random.default_rng(0), target.space.scope(values[0, -1])
+    current, offers = _values(target, scope), _offers(target, function, scope, names)
+    gaps = []
+    for _ in range(8):
+        moved = {name: d.sample(rng) for name, d in offers.items()}
+        height = target.log_joint(target.model.scope(current | moved))
+        gaps.append(float(height - sum(offers[name].log_prob(x).sum() for name, x in moved.items())))
+    if np.ptp(gaps) < 1e-3 + 1e-9 * abs(gaps[0]):
+        return []
+    return [f"the function given for {', '.join(map(repr, names))} is not its full conditional under the model"]
 
 
 def _values(target: Target, scope: Scope) -> dict[str, Any]:

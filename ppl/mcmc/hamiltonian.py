@@ -17,7 +17,7 @@ from ppl.mcmc.kernels import Info, LogDensity, State
 class Nuts:
     """The no-U-turn sampler."""
 
-    acceptance: float
+    acceptance: float = 0.8
     uses_gradient: ClassVar = True
     lockstep: ClassVar = False
 

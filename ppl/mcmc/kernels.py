@@ -51,3 +51,8 @@ class RandomWalk:
         log_ratio = jnp.where(proposal.log_density < jnp.inf, proposal.log_density - state.log_density, -jnp.inf)
         accepted, probability = accept(accept_key, log_ratio)
         return jax.tree.map(lambda new, old: jnp.where(accepted, new, old), proposal, state), Info(probability)
+
+
+def random_walk(size: int) -> RandomWalk:
+    """The best acceptance rate falls from 0.44 in one dimension towards 0.234."""
+    return RandomWalk(0.234 + 0.206 / size)

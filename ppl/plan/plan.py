@@ -2,8 +2,8 @@
 
 import html
 import textwrap
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 
 from ppl.structure.model import Model
@@ -15,10 +15,18 @@ class Decision:
     method: str
     reason: str
 
-    @property
-    def subject(self) -> str:
-        more = f" and {len(self.names) - 6:,} more" if len(self.names) > 8 else ""
-        return ", ".join(self.names[:6] if more else self.names) + more
+    def because(self, obstacles: Mapping[str, str]) -> "Decision":
+        """With a line on what keeps each of its latents from a closed form."""
+        names: dict[str, list[str]] = {}
+        for name in filter(obstacles.__contains__, self.names):
+            names.setdefault(obstacles[name], []).append(name)
+        lines = [f"No closed form for {listed(shared)}: {why}." for why, shared in names.items()]
+        return replace(self, reason="\n".join([self.reason, *lines[:8], *["..."] * (len(lines) > 8)]))
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 6:,} more" if len(names) > 8 else ""
+    return ", ".join(names[:6] if more else names) + more
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,12 +42,17 @@ class Plan:
 
     def __repr__(self) -> str:
         indented = textwrap.TextWrapper(100, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
-        lines = [f"{d.subject}: {d.method}\n{indented.fill(d.reason)}" for d in self._merged()]
+        lines = []
+        for decision in self._merged():
+            lines += [f"{listed(decision.names)}: {decision.method}", *map(indented.fill, decision.reason.split("\n"))]
         return "\n".join(lines + [textwrap.fill(note, 100) for note in self.notes]) or "The model has no latents."
 
     def _repr_html_(self) -> str:
-        cells = ([html.escape(text) for text in (d.subject, d.method, d.reason)] for d in self._merged())
-        rows = "".join(f'<tr><th>{a}</th><td>{b}</td><td style="text-align: left">{c}</td></tr>' for a, b, c in cells)
+        cells = ([html.escape(text) for text in (listed(d.names), d.method, d.reason)] for d in self._merged())
+        rows = "".join(
+            f'<tr><th>{a}</th><td>{b}</td><td style="text-align: left; white-space: pre-line">{c}</td></tr>'
+            for a, b, c in cells
+        )
         return f"<table>{rows}</table>" + "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
 
     def _merged(self) -> list[Decision]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ppl.core.density import check_support
 from ppl.core.sites import ModelFunction
+from ppl.dist import Censored
 from ppl.errors import ModelError
 from ppl.structure import blanks
 from ppl.structure.graph import Scope, inputs_of
@@ -27,6 +28,9 @@ def checked_model(function: ModelFunction, arguments: Mapping[str, Any], *, pred
             f"Site {largest.name!r} has shape {largest.node.shape}, which takes the model past the limit of "
             f"{MOST_LATENTS:,} latent numbers. Check its size and the shapes of its parameters."
         )
+    for name, latent in model.latents.items():
+        if isinstance(latent.prior.distribution, Censored) and not (predictive or latent.discrete):
+            raise ModelError(f"Site {name!r} is unknown but Censored. Sample the uncensored value, and apply jnp.clip.")
     rng = np.random.default_rng(0)  # the verdict on a model does not depend on the fit's seed
     scope = probe(model, rng)
     check_labels(model, arguments)

@@ -79,9 +79,8 @@ class Scope:
     def __call__(self, tree: Any) -> Any:
         """The pytree with each node replaced by its value."""
         nodes, structure = jax.tree.flatten(tree)
-        for equation in equations(nodes, lambda node: node.value is None and node not in self.values):
-            results = equation.operation(*map(self._read, equation.operands))
-            for node, result in zip(equation.results, results):
+        for equation in equations(nodes, self._pending):
+            for node, result in zip(equation.results, self._compute(equation)):
                 if node.inputs:
                     self.values.setdefault(node, result)
                 else:
@@ -92,6 +91,12 @@ class Scope:
     def known(self) -> frozenset[str]:
         """The names of the inputs that have values."""
         return inputs_of(list(self.values))
+
+    def _compute(self, equation: Equation) -> list[Any]:
+        return equation.operation(*map(self._read, equation.operands))
+
+    def _pending(self, node: Node) -> bool:
+        return node.value is None and node not in self.values
 
     def _read(self, node: Node) -> Any:
         return self.values[node] if node.inputs else node.value
@@ -133,7 +138,33 @@ def record(function: Callable[[Callable[[Node], Any]], Any]) -> Any:
 
 def derive(function: Callable[..., Any], *trees: Any) -> Any:
     """The nodes of `function(*trees)`, where the arguments are pytrees of nodes."""
-    return record(lambda use: function(*jax.tree.map(lambda node: use(node) if node.inputs else value_of(node), trees)))
+    return symbolic(lambda scope: function(*scope(trees)))
+
+
+class Symbolic(Scope):
+    """A scope for use within `record`, in which any node that the given values do not reach stands for itself."""
+
+    def __init__(self, use: Callable[[Node], Any], values: Mapping[Node, Any] | None = None) -> None:
+        super().__init__(values)
+        self.use, self.fixed = use, self.known
+
+    def fixing(self, values: Mapping[Node, Any]) -> "Symbolic":
+        return Symbolic(self.use, values)
+
+    def _pending(self, node: Node) -> bool:
+        return super()._pending(node) and not self._untouched(node)
+
+    def _read(self, node: Node) -> Any:
+        return self.use(node) if self._untouched(node) else super()._read(node)
+
+    def _untouched(self, node: Node) -> bool:
+        return bool(node.inputs) and self.fixed.isdisjoint(node.inputs)
+
+
+def symbolic(function: Callable[..., Any]) -> Any:
+    """The nodes of `function(scope)`, built on those of the model."""
+    with np.errstate(all="ignore"):
+        return record(lambda use: function(Symbolic(use)))
 
 
 def unbroadcast(array: np.ndarray) -> np.ndarray:

@@ -34,8 +34,11 @@ def check_indices(model: Model, scope: Scope, rng: np.random.Generator) -> None:
 def check_labels(model: Model, arguments: Mapping[str, Any]) -> None:
     """Raise if the codes of a text column are taken for numbers, or index an axis that is coded differently."""
     columns = {name: value for name, value in arguments.items() if isinstance(value, Column) and value.labels}
-    codings: dict[Node, tuple[str, Any]] = {latent.node: (f"the plate of {name!r}", model.labels[name][0]) for name, latent in model.latents.items()
-               if model.labels[name] and model.labels[name][0] and name not in model.missing}  # fmt: skip
+    codings: dict[Node, tuple[str, Any]] = {
+        latent.node: (f"the plate of {name!r}", model.labels[name][0])
+        for name, latent in model.latents.items()
+        if any(model.labels[name][:1]) and name not in model.missing
+    }
 
     def named(node: Node) -> list[str]:
         """The columns that hold the same codes as a node."""

@@ -7,7 +7,8 @@ from typing import Any
 
 import jax
 
-from ppl.dist import ops
+from ppl.dist import Distribution, Ordered, ops
+from ppl.dist.adapter import NumPyro
 from ppl.structure.graph import Node, Scope, derive, inputs_of
 
 
@@ -17,7 +18,7 @@ class Factor:
     """The density of `value` under `distribution`, whose parameters are nodes; without one, `value` is the log."""
 
     distribution: Any
-    value: Node
+    value: Any
     name: str = field(metadata={"static": True})
     shape: tuple[int, ...] = field(metadata={"static": True})  # without event axes
     weights: Any = None  # how many times each element counts, if not once
@@ -32,14 +33,33 @@ class Factor:
         """The distribution's support. Its bounds are nodes, since they may depend on latents."""
         return derive(lambda d: d.support, self.distribution)
 
+    @cached_property
+    def event_ranks(self) -> list[int] | None:
+        """How many event axes each of the distribution's leaves has, and then the value; None for NumPyro's."""
+        ranks = [] if self.distribution is None else event_ranks(self.distribution)
+        return None if None in ranks else [*ranks, len(self.value.shape) - len(self.shape)]
+
     def terms(self, scope: Scope) -> Any:
         """The log-density of each element."""
-        d, value, weights = scope((self.distribution, self.value, self.weights))
+        return self.terms_at(*scope((self.distribution, self.value, self.weights)))
+
+    def terms_at(self, d: Any, value: Any, weights: Any) -> Any:
         terms = ops.broadcast_to(value if d is None else d.log_prob(value), self.shape)
         return terms if weights is None else ops.either(weights != 0, terms, 0.0) * weights
 
     def log_density(self, scope: Scope) -> Any:
         return ops.sum(self.terms(scope))
+
+
+def event_ranks(d: Any) -> list[Any]:
+    """For each leaf of a distribution, how many of its axes are not batch axes; None where that is not known."""
+    if isinstance(d, NumPyro):
+        return [None] * max(1, len(jax.tree.leaves(d)))
+    ranks = []
+    for name, value in d.parameters.items():
+        inner = event_ranks(value) if isinstance(value, Distribution) else [d._ranks.get(name, 0)]
+        ranks += [rank + 1 if isinstance(d, Ordered) and rank is not None else rank for rank in inner]
+    return ranks
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ppl.dist import ops
+
 Array = np.ndarray
 
 
@@ -132,6 +134,13 @@ def _reduce(ufunc: np.ufunc, x: Array, axes: tuple, **_: Any) -> Array:
     return ufunc.reduce(x, axis=tuple(axes))
 
 
+def _solve_triangular(a: Array, b: Array, left_side: bool, lower: bool, transpose_a: bool, **rest: Any) -> Array:
+    a = np.where(np.eye(a.shape[-1], dtype=bool), 1, a) if rest["unit_diagonal"] else a
+    if left_side:
+        return ops.solve_triangular(a, b, lower=lower, trans=transpose_a)
+    return ops.solve_triangular(a, b.mT, lower=lower, trans=not transpose_a).mT
+
+
 def _without_parameters(function: Callable) -> Callable[..., Array]:
     return lambda *xs, **_: function(*xs)
 
@@ -202,6 +211,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "scatter": functools.partial(_scatter, np.put),
     "scatter-add": functools.partial(_scatter, np.add.at),
     "dot_general": _dot,
+    "cholesky": ops.cholesky,
+    "triangular_solve": _solve_triangular,
 }
 
 # Primitives whose result at an element reads only that element of each operand.

@@ -107,6 +107,8 @@ def package(arguments: list[Node], results: Any) -> Staged:
 
 def _work(equation: Any) -> int:
     size = max(node.size for node in equation.results + equation.operands)
+    if equation.operation.name in ("gather", "slice", "dynamic_slice"):
+        return equation.results[0].size
     if equation.operation.name == "scan":
         return size + 20 * equation.operation.parameters["length"]
     if equation.operation.name == "cholesky":

@@ -181,7 +181,7 @@ def _assemble(tracer: _Tracer, statements: Mapping[str, dict]) -> Model:
         parts = statements[name]
         if not all(np.issubdtype(node.dtype, np.number) or node.dtype == bool for node in jax.tree.leaves(parts)):
             raise ModelError(f"Site {name!r} was given something other than numbers. Pass a number or an array.")
-        if site.kind != "deterministic":
+        if site.kind == "latent" or (site.kind != "deterministic" and 0 not in parts["factor"].shape):
             factors.append(parts["factor"])
         if name in tracer.unknown and name in read:
             if "support" not in parts:

@@ -1,34 +1,19 @@
 """The draws of every site: those that were sampled, and the rest, drawn or computed from them on first use."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import jax
 import numpy as np
 
 from ppl.errors import ModelError
+from ppl.exact.conditional import Conditional
 from ppl.structure.batching import for_rows, in_parallel
 from ppl.structure.graph import Node
 from ppl.structure.model import Model
 
 MOST_VALUES = 1_000_000_000  # numbers in one site's draws, or in one run's: 8 GB
 _CHUNK = 2**17  # numbers drawn at once
-
-Sampler = Callable[[np.random.Generator, Mapping[str, np.ndarray], int], Mapping[str, np.ndarray]]
-
-
-class Block(Protocol):
-    """Latents that can be drawn together, once the latents that they are `given` have been."""
-
-    @property
-    def names(self) -> tuple[str, ...]: ...
-
-    @property
-    def given(self) -> frozenset[str]: ...
-
-    def sampler(self, rows: int) -> Sampler:
-        """A function from a generator, some draws of what is given and their number to as many draws of the block."""
 
 
 def require_room(name: str, shape: Sequence[int]) -> None:
@@ -52,7 +37,7 @@ class Draws(Mapping[str, np.ndarray]):
         model: Model,
         shape: tuple[int, ...],
         sampled: Mapping[str, np.ndarray],
-        blocks: Sequence[Block],
+        blocks: Sequence[Conditional],
         seed: int,
     ) -> None:
         self.model, self.shape, self.blocks, self.seed = model, shape, blocks, seed

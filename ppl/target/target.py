@@ -15,6 +15,8 @@ from ppl.structure.probes import probe
 from ppl.structure.staging import Staged, stage
 from ppl.target.space import Space, vector
 
+RADII = (None, 2.0, None, 0.5, 4.0, 8.0, 16.0) * 14  # of successive tries at a start; None draws from the prior
+
 
 class Target:
     """The product of `factors`, over the named latents, in unconstrained space."""
@@ -75,7 +77,7 @@ class Target:
 
     def start(self, rng: np.random.Generator, attempt: int, init: Mapping[str, Any]) -> np.ndarray:
         """A position of finite density. Even attempts begin with a draw from the prior, and odd ones near zero."""
-        for radius in [None, 2.0][attempt % 2 :] + [None, 2.0, 0.5, 4.0, 8.0, 16.0] * 16:
+        for radius in RADII[attempt % 2 :]:
             scope = probe(self.model, rng, self.space.names, radius=radius, given=init)
             position = self.locate(scope)
             if np.isfinite(position).all() and self.log_density(position) > -np.inf:

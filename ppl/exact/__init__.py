@@ -1,0 +1,1 @@
+"""Conditionals: the closed form of some latents given all the others."""

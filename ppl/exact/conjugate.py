@@ -1,0 +1,73 @@
+"""A latent whose children all keep its prior's family."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl import dist
+from ppl.dist import ops
+from ppl.exact.direct import Direct
+from ppl.exact.families import PRIORS, Family, Parameters
+from ppl.exact.links import link
+from ppl.structure.forms import Unproved
+from ppl.structure.graph import Symbolic, symbolic, value_of
+from ppl.structure.model import Factor, Latent, Model
+
+
+def family_of(latent: Latent) -> Family:
+    prior = latent.prior.distribution
+    if type(prior) is dist.Uniform and (
+        latent.parents or np.any(value_of(prior.low)) or np.any(value_of(prior.high) != 1)
+    ):
+        raise Unproved("a Uniform prior is conjugate only from 0 to 1")
+    if type(prior) not in PRIORS:
+        raise Unproved(f"its {type(prior).__name__} prior is conjugate to nothing")
+    return PRIORS[type(prior)][0]
+
+
+def prior_parameters(prior: Any) -> Parameters:
+    return tuple(map(ops.floats, PRIORS[type(prior)][1](prior._floats())))
+
+
+def evidence(
+    model: Model, latent: Latent, family: Family, children: Sequence[Factor], scope: Symbolic
+) -> tuple[Parameters, Any]:
+    """The children's log-density, as coefficients of the family's statistics and a constant."""
+    links = [link(model, latent, family, child, scope) for child in children]
+    coefficients = tuple(sum(parts[1:], parts[0]) for parts in zip(*(found.coefficients for found in links)))
+    # The constant is read off where the children's density is high, so that nothing large cancels.
+    reference = family.reference(*coefficients)
+    there = scope.fixing({latent.node: reference})
+    return coefficients, sum(child.log_density(there) for child in children) - paired(family, coefficients, reference)
+
+
+def paired(family: Family, coefficients: Parameters, value: Any) -> Any:
+    return sum(
+        ops.sum(coefficient * statistic) for coefficient, statistic in zip(coefficients, family.statistics(value))
+    )
+
+
+class Conjugate(Direct):
+    """`extra` is a further term in the log-density: a coefficient of the family's first statistic, and a constant."""
+
+    def __init__(
+        self, model: Model, latent: Latent, children: Sequence[Factor], extra: tuple[Any, Any] = (0.0, 0.0)
+    ) -> None:
+        super().__init__(model, latent)
+        self.family, self.absorbed = family_of(latent), (latent.prior, *children)
+        self.follows, self.log_marginal = symbolic(lambda scope: self._update(scope, children, extra))
+        seen = " and ".join(sorted({type(child.distribution).__name__ for child in children}))
+        self.reason = (
+            f"Its {type(latent.prior.distribution).__name__} prior is conjugate to its {seen} children: their "
+            "likelihood has the same form as the prior, so they only add to its parameters, which gives "
+            f"{'an' if self.family.inverse else 'a'} {type(self.follows).__name__} distribution."
+        )
+
+    def _update(self, scope: Symbolic, children: Sequence[Factor], extra: tuple[Any, Any]) -> tuple[Any, Any]:
+        family, d = self.family, scope(self.latent.prior.distribution)
+        (first, *rest), constant = evidence(self.model, self.latent, family, children, scope)
+        prior = prior_parameters(d)
+        posterior = [before + added for before, added in zip(prior, (first + extra[0], *rest))]
+        gain = ops.either(d._valid(), family.log_normaliser(*posterior) - family.log_normaliser(*prior), np.nan)
+        return family.distribution(*posterior), ops.sum(gain) + constant + extra[1]

@@ -1,0 +1,218 @@
+"""Finite discrete latents, summed out one at a time in log space.
+
+Each table has an axis for the state of each of its variables, and then one for its rows.
+"""
+
+import bisect
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ppl import dist
+from ppl.dist import ops
+from ppl.errors import ModelError
+from ppl.exact.buckets import Bucket, Index, schedule
+from ppl.exact.conditional import Transformed
+from ppl.exact.markov import Chain, choose
+from ppl.exact.tables import VECTORS, Table, finite, invalid_row, tables_of
+from ppl.structure.forms import Unproved
+from ppl.structure.graph import Node, Scope, Symbolic, inputs_of, symbolic, value_of
+from ppl.structure.model import Factor, Latent, Model
+from ppl.structure.probes import probe
+from ppl.structure.segments import segment_sum, take
+
+_MOST_WHOLE = 2**16  # joint states of a vector whose elements cannot be separated
+_MOST_REPEATED = 2**10  # the same, and of a variable's neighbours, if a sampler will repeat the sum
+
+
+class Elimination(Transformed):
+    uniform = True
+
+    def __init__(self, model: Model, latents: Sequence[Latent], factors: Sequence[Factor]) -> None:
+        self.model, self.absorbed, self.names = model, tuple(factors), tuple(latent.name for latent in latents)
+        self.variables = {latent.name: finite(model, latent) for latent in latents}
+        try:
+            self._schedule()
+        except Unproved:
+            limit = math.log(_MOST_REPEATED if self.given else _MOST_WHOLE)
+            small = [x for x in self.variables.values() if x.elements > 1 and x.elements * math.log(x.count) <= limit]
+            if not small:
+                raise
+            self.variables |= {x.latent.name: replace(x, whole=True) for x in small}
+            self._schedule()
+        self.noise_size = sum(variable.elements for variable in self.variables.values())
+        self.logs = symbolic(lambda scope: [table.logs(self.variables, scope) for table in self.tables])
+        self._check_tables()
+        self.joints, self.log_marginal = symbolic(lambda scope: self._sum(scope(self.logs), scope))
+        if not self.given and not np.isfinite(value_of(self.log_marginal)):
+            raise self._impossible()
+        self.reason = "It takes finitely many values, so it is summed out" + (
+            " by the forward algorithm, one step of the chain at a time."
+            if self.chains
+            else " element by element, since no term of the density involves two of its elements."
+            if self.noise_size > len(self.names)
+            else " by variable elimination: each variable in turn, from the tables that involve it."
+        )
+
+    def _schedule(self) -> None:
+        variables = self.variables
+        self.chains = {
+            name: variable.latent.prior
+            for name, variable in variables.items()
+            if type(variable.latent.prior.distribution) is dist.MarkovChain and not variable.whole
+        }
+        plain = [factor for factor in self.absorbed if factor not in self.chains.values()]
+        self.tables: list[Table] = [table for factor in plain for table in tables_of(factor, variables)]
+        self.buckets, self.indices = schedule([table.index for table in self.tables], variables)
+        for bucket in self.buckets:
+            if bucket.name in self.chains and (
+                bucket.neighbours or variables[bucket.name].latent.parents & variables.keys()
+            ):
+                raise Unproved(f"the chain {bucket.name!r} is tied to other discrete latents")
+            if self.given and math.prod(variables[name].states for name in bucket.neighbours) > _MOST_REPEATED:
+                raise Unproved("its tables are too large to sum again for every value of the continuous latents")
+
+    def _sum(self, logs: list, scope: Scope, invalid: Any = -np.inf) -> tuple[list, Any]:
+        """The product in each bucket, and the total. A state whose parameters are invalid counts as `invalid`."""
+        logs, joints = [ops.either(ops.isnan(log), invalid, log) for log in logs], []
+        for bucket in self.buckets:
+            joints.append(joint := self._product(bucket, logs, self.indices))
+            logs.append(
+                self._chain(bucket.name, joint, scope).log_total()
+                if bucket.name in self.chains
+                else ops.logsumexp(joint, 0)
+            )
+        return joints, sum(ops.sum(log) for log, index in zip(logs, self.indices) if not index)
+
+    def _product(self, bucket: Bucket, logs: Sequence[Any], indices: Sequence[Index]) -> Any:
+        axes, elements = [bucket.name, *bucket.neighbours], self.variables[bucket.name].elements
+        parts = []
+        for number in bucket.tables:
+            index = indices[number][bucket.name]
+            parts.append(_aligned(segment_sum(logs[number], index, elements, index.shape), list(indices[number]), axes))
+        shape = (*(self.variables[name].states for name in axes), elements)
+        parts.sort(key=np.size)
+        return ops.broadcast_to(sum(parts[1:], parts[0]) if parts else 0.0, shape)
+
+    def _chain(self, name: str, evidence: Any, scope: Scope) -> Chain:
+        return Chain.of(scope(self.chains[name].distribution), self.chains[name].shape, evidence)
+
+    def transform(self, noise: Node) -> dict[str, Node]:
+        def build(scope: Symbolic) -> dict[str, Any]:
+            states, uniforms, start = dict[str, Any](), scope(noise), 0
+            for bucket, joint in zip(self.buckets[::-1], scope(self.joints)[::-1]):
+                elements = self.variables[bucket.name].elements
+                own = uniforms[start : (start := start + elements)]
+                if bucket.name in self.chains:
+                    states[bucket.name] = self._chain(bucket.name, joint, scope).draw(own)
+                    continue
+                row = 0
+                for name, index in bucket.neighbours.items():
+                    row = row * self.variables[name].states + take(states[name], index)
+                states[bucket.name] = choose(
+                    take(joint.reshape(len(joint), -1), row * elements + np.arange(elements)), own
+                )
+            return {name: x.value(states[name]).reshape(x.latent.node.shape) for name, x in self.variables.items()}
+
+        return symbolic(build)
+
+    @cached_property
+    def marginals(self) -> dict[str, np.ndarray]:
+        """Each variable's probabilities `(states, elements)`, from one pass back through the buckets."""
+        beliefs, found = dict[int, np.ndarray](), {}  # over the variables of each table that a bucket made
+        for number, bucket in reversed(list(enumerate(self.buckets))):
+            joint, axes = value_of(self.joints[number]), [bucket.name, *bucket.neighbours]
+            if bucket.name in self.chains:
+                belief = value_of(symbolic(lambda scope, b=bucket, j=joint: self._chain(b.name, j, scope).marginals()))
+            else:
+                belief = np.nan_to_num(ops.softmax(joint, 0)) * beliefs.pop(len(self.tables) + number, 1.0)
+            found[bucket.name] = belief.sum(tuple(range(1, len(axes))))
+            for table in (table for table in bucket.tables if table >= len(self.tables)):
+                names = list(self.indices[table])
+                kept = belief.sum(tuple(axis for axis, name in enumerate(axes) if name not in names))
+                beliefs[table] = _aligned(kept, [name for name in axes if name in names], names)[
+                    ..., self.indices[table][bucket.name]
+                ]
+        return found
+
+    def distribution(self, name: str) -> Any:
+        variable, probabilities = self.variables[name], self.marginals[name]
+        if variable.whole:
+            digits = variable.value(np.arange(variable.states)[:, None]) - variable.low
+            probabilities = np.array([np.bincount(digit, probabilities[:, 0], variable.count) for digit in digits.T]).T
+        probabilities = (probabilities / probabilities.sum(0)).T.reshape(*variable.latent.node.shape, variable.count)
+        return dist.Categorical(
+            probabilities, labels=getattr(variable.latent.prior.distribution, "labels", None), low=variable.low
+        )
+
+    def joint(self, names: Sequence[str]) -> np.ndarray:
+        """The probability of each combination of the states of some scalar variables."""
+        shape = [self.variables[name].states for name in names]
+        try:
+            buckets, indices = schedule(self.indices[: len(self.tables)], self.variables, keep=names)
+        except Unproved as obstacle:
+            raise ModelError(
+                f"The joint table of {list(names)} is too large: {obstacle}. Count the draws instead."
+            ) from None
+        logs = [np.nan_to_num(log, nan=-np.inf, neginf=-np.inf) for log in value_of(self.logs)]
+        for bucket in buckets:
+            logs.append(ops.logsumexp(self._product(bucket, logs, indices), 0))
+        used = {number for bucket in buckets for number in bucket.tables}
+        left = [
+            (log.sum(-1, keepdims=True), list(indices[i])) for i, log in enumerate(logs) if i not in used and indices[i]
+        ]
+        total = sum((_aligned(log, own, names) for log, own in left), np.zeros((*shape, 1)))
+        return ops.softmax(total.ravel()).reshape(shape)
+
+    def _check_tables(self) -> None:
+        """Raise if some state that can occur has invalid parameters which no continuous latent could put right."""
+        suspects = [
+            number
+            for number, (table, log) in enumerate(zip(self.tables, self.logs))
+            if not log.inputs or isinstance(table.factor.distribution, VECTORS)
+        ]
+        scope = probe(self.model, np.random.default_rng(0), inputs_of(self.logs))
+        for number in (number for number in suspects if np.isnan(scope(self.logs[number])).any()):
+            logs, table = scope(self.logs), self.tables[number]
+            only_invalid = np.where(np.isnan(logs[number]), 0.0, -np.inf)
+            for row in np.flatnonzero(np.isnan(logs[number]).reshape(-1, logs[number].shape[-1]).any(0))[:3]:
+                forced = np.zeros_like(only_invalid)
+                forced[..., row] = only_invalid[..., row]
+                if self._total([*logs[:number], forced, *logs[number + 1 :]], scope, invalid=0.0) > -np.inf:
+                    states = dict(zip(table.index, np.argwhere(forced[..., row] == 0)[0]))
+                    values = {name: x.value(np.array([states.get(name, 0)])) for name, x in self.variables.items()}
+                    raise invalid_row(
+                        self.model, table.factor, {x: values[x] for x in values if x in table.factor.inputs}
+                    )
+
+    def _total(self, logs: list, scope: Scope, invalid: float = -np.inf) -> float:
+        return float(self._sum(logs, scope, invalid)[1])
+
+    def _impossible(self) -> ModelError:
+        """Name the first site whose data leave no state possible."""
+        logs, priors = value_of(self.logs), {variable.latent.prior for variable in self.variables.values()}
+        seen = [number for number, table in enumerate(self.tables) if table.factor not in priors]
+
+        def ruled_out(last: int) -> bool:
+            partial = [
+                np.zeros_like(log) if number > last and number in seen else log for number, log in enumerate(logs)
+            ]
+            return not self._total(partial, Scope()) > -np.inf
+
+        culprit = self.tables[seen[min(bisect.bisect_left(seen, True, key=ruled_out), len(seen) - 1)] if seen else 0]
+        return ModelError(
+            f"The evidence is impossible: site {culprit.factor.name!r} has probability 0 given the model and the "
+            "observations before it. Correct the data, or replace a 0 in a table with a small probability."
+        )
+
+
+def _aligned(table: Any, names: Sequence[str], axes: Sequence[str]) -> Any:
+    """A table over `names`, laid out to broadcast against one over `axes`."""
+    order = [names.index(name) for name in axes if name in names]
+    table = table if order == sorted(order) else ops.transpose(table, [*order, len(order)])
+    sizes = iter(table.shape)
+    return table.reshape(*(next(sizes) if name in names else 1 for name in axes), table.shape[-1])

@@ -1,0 +1,72 @@
+"""The forward algorithm for a Markov chain, and what runs backward from it. All in log space.
+
+Evidence is `(states, chains * steps)`. Inside, time comes first and the chains last.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ppl.dist import ops
+
+
+@dataclass(frozen=True)
+class Chain:
+    initial: Any  # (states, chains)
+    transition: Any  # (from, to, chains)
+    evidence: Any  # (steps, states, chains)
+
+    @staticmethod
+    def of(d: Any, shape: tuple[int, ...], evidence: Any) -> "Chain":
+        """For a batch of this shape of the `MarkovChain` d."""
+        valid, states = d._floats()._valid(), len(evidence)
+        initial, transition = (ops.safe_log(p / p.sum(-1, keepdims=True)) for p in (d.initial, d.transition))
+        initial = ops.either(ops.asarray(valid)[..., None], initial, jnp.nan)
+        return Chain(
+            ops.broadcast_to(initial, (*shape, states)).reshape(-1, states).T,
+            ops.moveaxis(ops.broadcast_to(transition, (*shape, states, states)).reshape(-1, states, states), 0, -1),
+            ops.transpose(evidence.reshape(states, -1, d.length), (2, 0, 1)),
+        )
+
+    def log_total(self) -> Any:
+        """The logarithm of the sum over all paths, for each chain."""
+        last, _ = jax.lax.scan(lambda ahead, seen: (self._advance(ahead + seen), None), self.initial, self.evidence)
+        return ops.logsumexp(last, 0)
+
+    def filtered(self) -> Any:
+        """The log-probability of each state and the evidence so far."""
+        return jax.lax.scan(
+            lambda ahead, seen: (self._advance(ahead + seen), ahead + seen), self.initial, self.evidence
+        )[1]
+
+    def marginals(self) -> Any:
+        def step(later: Any, seen: Any) -> tuple[Any, Any]:
+            return ops.logsumexp(self.transition + (later + seen), 1), later
+
+        later = jax.lax.scan(step, jnp.zeros_like(self.initial), self.evidence, reverse=True)[1]
+        return _flat(ops.softmax(self.filtered() + later, 1))
+
+    def draw(self, uniforms: Any) -> Any:
+        """A path for each chain, from last step to first."""
+
+        def step(onward: Any, here: tuple[Any, Any]) -> tuple[Any, Any]:
+            state = choose(here[0] + onward, here[1])
+            return jnp.take_along_axis(self.transition, state[None, None], 1)[:, 0], state
+
+        steps = self.filtered(), uniforms.reshape(len(self.evidence), -1)
+        return jax.lax.scan(step, jnp.zeros_like(self.initial), steps, reverse=True)[1].T.ravel()
+
+    def _advance(self, belief: Any) -> Any:
+        return ops.logsumexp(belief[:, None] + self.transition, 0)
+
+
+def choose(logs: Any, uniform: Any) -> Any:
+    """A state along the first axis, with probability proportional to `exp(logs)`; never one of probability 0."""
+    totals = ops.cumsum(ops.exp(logs - logs.max(0)), axis=0)
+    return (totals[:-1] <= uniform * totals[-1]).sum(0)
+
+
+def _flat(probabilities: Any) -> Any:
+    return probabilities.transpose(1, 2, 0).reshape(probabilities.shape[1], -1)

@@ -1,0 +1,140 @@
+"""Gibbs and Metropolis steps for a discrete latent, on as many of its elements at once as are independent."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppl.dist import ops
+from ppl.dist.supports import Counts
+from ppl.exact.markov import choose
+from ppl.exact.tables import MOST_ENTRIES, finite
+from ppl.mcmc.kernels import accept
+from ppl.structure.footprints import footprint
+from ppl.structure.forms import Unproved
+from ppl.structure.graph import Scope
+from ppl.structure.model import Factor, Latent, Model
+from ppl.structure.segments import segment_sum
+from ppl.target.space import Space
+
+_MOST_STATES = 1000  # of an element, to weigh them all
+_IMPOSSIBLE = -1e30  # finite, so that a chain which starts on impossible values can count its way out of them
+
+
+class Elements:
+    """A discrete latent's elements, coloured so that no term of the density involves two of one colour.
+
+    The elements of a Multinomial, which must keep their total, are its whole vectors.
+    """
+
+    def __init__(self, model: Model, latent: Latent, factors: Sequence[Factor]) -> None:
+        self.model, self.latent, self.factors = model, latent, factors
+        self.width = latent.node.shape[-1] if isinstance(latent.support, Counts) else 1
+        self.count = latent.node.size // self.width
+        found = [footprint(factor, latent.node) for factor in factors]
+        self.footprints = [None if x is None else x // self.width for x in found]
+        self.colours = self._coloured()
+        try:
+            variable, rows = finite(model, latent), max(math.prod(factor.shape) for factor in factors)
+            few = self.width == 1 and variable.count <= min(_MOST_STATES, MOST_ENTRIES // rows)
+            self.states = variable.low + np.arange(variable.count) if few else None
+        except Unproved:
+            self.states = None
+
+    def _coloured(self) -> np.ndarray:
+        if any(found is None for found in self.footprints):
+            return np.arange(self.count)
+        colours, neighbours = np.zeros(self.count, int), dict[int, set[int]]()
+        for found in self.footprints:
+            assert found is not None
+            for row in np.unique(found, axis=1).T.tolist() if len(found) > 1 else ():
+                for element in set(row) - {-1}:
+                    neighbours.setdefault(element, set()).update(other for other in row if 0 <= other < element)
+        for element in sorted(neighbours):
+            taken = set(colours[list(neighbours[element])])
+            colours[element] = next(colour for colour in range(len(taken) + 1) if colour not in taken)
+        return colours
+
+    def scores(self, given: dict, value: Any, colour: Any, factors: Sequence[Factor] | None = None) -> Any:
+        """For each element of this colour, the sum of the terms that involve it, with the latent at `value`."""
+        scope, total = Scope(given | {self.latent.node: value.reshape(self.latent.node.shape)}), np.zeros(self.count)
+        for factor, found in zip(self.factors, self.footprints):
+            if factors is None or factor in factors:
+                terms = ops.ravel(factor.terms(scope))
+                terms = ops.where(terms > _IMPOSSIBLE, terms, _IMPOSSIBLE)
+                if found is None:
+                    total = total + terms.sum()
+                elif len(found):
+                    owner = found[0] if len(found) == 1 else ops.where(colour == self.colours[found], found, -1).max(0)
+                    total = total + segment_sum(terms, owner, self.count, terms.shape)
+        return total
+
+    def step(self, key: Any, scope: Scope, reach: np.ndarray) -> tuple[dict[str, Any], Any]:
+        """Update each colour in turn. A Metropolis move goes up to `reach`, one number per element."""
+        given = dict(scope.values)
+
+        def update(colour: Any, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+            current, acceptance = carry
+            active, own = jnp.asarray(self.colours) == colour, jax.random.fold_in(key, colour)
+
+            def trying(value: Any) -> Any:
+                return self.scores(given, jnp.where(active[:, None], value, current), colour)
+
+            if self.states is not None:
+                chosen = choose(jax.vmap(trying)(self.states), jax.random.uniform(own, active.shape))
+                return jnp.where(active[:, None], self.states[0] + chosen[:, None], current), acceptance + active.sum()
+            move_key, accept_key = jax.random.split(own)
+            proposal = current + self._jump(move_key, reach)
+            after, before = jax.vmap(trying)(jnp.stack([proposal, current]))
+            accepted, probability = accept(accept_key, after - before)
+            return jnp.where((active & accepted)[:, None], proposal, current), acceptance + probability @ active
+
+        start = scope(self.latent.node).reshape(self.count, self.width), 0.0
+        colours = int(self.colours.max()) + 1
+        value, acceptance = jax.lax.fori_loop(0, colours, update, start) if colours > 1 else update(0, start)
+        return {self.latent.name: value.reshape(self.latent.node.shape)}, acceptance / self.count
+
+    def frozen(self, space: Space, values: np.ndarray) -> list[str]:
+        """A fault if an element never moved, and only its ties to other discrete elements held it.
+
+        Such ties can forbid every change of one element though a change of two is likely, and R-hat cannot see that.
+        """
+        draws, name = space.unpack(values[:, :: max(1, values.shape[1] // 4000)]), self.latent.name
+        still = {x.name: (draws[x.name] == draws[x.name][:1, :1]).all((0, 1)) for x in space.latents if x.discrete}
+        stuck = still[name].reshape(self.count, -1).all(1)
+        if not stuck.any():
+            return []
+        loose = []
+        for factor, found in zip(self.factors, self.footprints):
+            others = factor.inputs & still.keys() - {name}
+            others |= {name} if self.count > 1 and (found is None or len(found) > 1) else set()
+            table = factor.distribution is None or factor.support.discrete
+            if not (others and (table or any(still[other].any() for other in others))):
+                loose.append(factor)
+        if len(loose) == len(self.factors):
+            return []
+        given = dict(space.scope(values[0, -1]).values)
+        current = given[self.latent.node].reshape(self.count, self.width)
+        shifts = np.eye(self.width, dtype=int) - np.roll(np.eye(self.width, dtype=int), 1, 1) * (self.width > 1)
+        rivals = (
+            [current * 0 + x for x in self.states]
+            if self.states is not None
+            else [current + x for x in (*shifts, *-shifts)]
+        )
+        for rival in rivals:
+            odds = self.scores(given, rival, 0, loose) - self.scores(given, current, 0, loose)
+            if np.any(stuck & (rival != current).any(1) & (odds > np.log(1e-3))):
+                return [f"the chains never moved {name!r}, which other discrete latents may have locked in place"]
+        return []
+
+    def _jump(self, key: Any, reach: np.ndarray) -> Any:
+        """Symmetric, with a length that is uniform on a log scale, so that no tuning is needed."""
+        length, first, second = jax.random.uniform(key, (3, self.count, 1))
+        length = jnp.floor((reach[:, None] + 1) ** length).astype(int)
+        if self.width == 1:
+            return jnp.where(first < 0.5, length, -length)
+        source, sink = (jnp.floor(u * self.width) == np.arange(self.width) for u in (first, second))
+        return length * (sink.astype(int) - source)

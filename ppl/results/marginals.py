@@ -1,0 +1,72 @@
+"""`post.exact`: the marginal posteriors that have a closed form, worked out on first use."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl.errors import ModelError
+from ppl.exact.elimination import Elimination
+from ppl.exact.scaled import Scale
+from ppl.exact.tables import MOST_ENTRIES
+from ppl.plan.route import Route
+
+
+class UnknownSiteError(ModelError, KeyError):
+    """A name that a mapping of results does not hold."""
+
+    __str__ = ValueError.__str__
+
+
+class Marginals(Mapping[Any, Any]):
+    """From a site's name to a distribution; from several names of discrete sites to the table of their joint."""
+
+    def __init__(self, route: Route) -> None:
+        self._blocks = {name: block for block in route.blocks if not block.given for name in block.names}
+        makers = {name: partial(block.distribution, name) for name, block in self._blocks.items()}
+        for scale in (block for block in route.blocks if isinstance(block, Scale)):
+            makers |= {name: partial(scale.of_block, name) for name in scale.block.names}
+        self._makers = {
+            name: makers[name] for name in route.model.latents if name in makers and name not in route.model.missing
+        }
+        self._made: dict[str, Any] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._makers)
+
+    def __len__(self) -> int:
+        return len(self._makers)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._makers
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def __getitem__(self, key: Any) -> Any:
+        for name in key if isinstance(key, tuple) else [key]:
+            if name not in self:
+                raise UnknownSiteError(
+                    f"There is no closed form for {name!r}; print post.plan to see why, and use its draws."
+                )
+        with jax.enable_x64(True), np.errstate(all="ignore"):
+            if isinstance(key, tuple):
+                return self._joint(key)
+            if key not in self._made:
+                self._made[key] = self._makers[key]()
+        return self._made[key]
+
+    def _joint(self, names: Sequence[str]) -> np.ndarray:
+        groups: dict[Elimination, list[str]] = {}
+        for name in names:
+            block = self._blocks.get(name)
+            if not isinstance(block, Elimination) or block.variables[name].latent.node.shape or names.count(name) > 1:
+                raise ModelError(f"A joint table needs different finite sites of one number each, and {name!r} is not.")
+            groups.setdefault(block, []).append(name)
+        if np.prod([self[name].probs.size for name in names], dtype=float) > MOST_ENTRIES:
+            raise ModelError(f"The joint table of {list(names)} would pass {MOST_ENTRIES:,} entries. Name fewer sites.")
+        order = [name for group in groups.values() for name in group]
+        table = reduce(np.multiply.outer, (block.joint(group) for block, group in groups.items()))
+        return table.transpose([order.index(name) for name in names])

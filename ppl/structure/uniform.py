@@ -1,0 +1,52 @@
+"""Evaluating with every element of a latent at the same value, without repeating the work for each."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl.dist import ops
+from ppl.structure import movement
+from ppl.structure.graph import Equation, Node, Symbolic, unbroadcast
+from ppl.structure.model import Factor
+from ppl.structure.numpy_rules import POINTWISE
+
+
+class Uniform(Symbolic):
+    """A scope whose values need only broadcast to their nodes' shapes, so that `mu[z]` stays one number."""
+
+    def _compute(self, equation: Equation) -> list[Any]:
+        operation, nodes, result = equation.operation, equation.operands, equation.results[0]
+        name, parameters, values = operation.name, operation.parameters, list(map(self._read, nodes))
+        if all(value.shape == node.shape for value, node in zip(values, nodes)) and name != "broadcast_in_dim":
+            return operation(*values)
+        if name == "broadcast_in_dim":
+            new = [axis for axis in range(len(result.shape)) if axis not in parameters["broadcast_dimensions"]]
+            return [ops.expand_dims(values[0], new)] if result.inputs else operation(*values)
+        if name in POINTWISE:
+            return operation(
+                *ops.broadcast_arrays(*(unbroadcast(x) if isinstance(x, np.ndarray) else x for x in values))
+            )
+        if movement.moves(equation) and len(nodes) == 1 and values[0].size == 1:
+            return [values[0].reshape((1,) * len(result.shape)) for result in equation.results]
+        if name == "concatenate" and all(node.shape[parameters["dimension"]] == 1 for node in nodes):
+            return operation(*ops.broadcast_arrays(*values))
+        if name == "gather" and not parameters["dimension_numbers"].operand_batching_dims:
+            indices = ops.broadcast_to(values[1], values[1].shape[:-1] + nodes[1].shape[-1:])
+            return operation(_full(values[0], nodes[0]), indices)
+        return operation(*map(_full, values, nodes))
+
+    def terms(self, factor: Factor) -> Any:
+        """`factor.terms`, with parameters that are whole only along their event axes."""
+        nodes, structure = jax.tree.flatten((factor.distribution, factor.value))
+        values = []
+        for node, value, events in zip(nodes, self(nodes), factor.event_ranks or [len(node.shape) for node in nodes]):
+            batch = max(0, len(node.shape) - events)
+            shape = value.shape[:batch] + node.shape[batch:]
+            values.append(value if value.shape == shape else ops.broadcast_to(value, shape))
+        d, value = jax.tree.unflatten(structure, values)
+        return factor.terms_at(d, value, self(factor.weights))
+
+
+def _full(value: Any, node: Node) -> Any:
+    return value if value.shape == node.shape else ops.broadcast_to(value, node.shape)

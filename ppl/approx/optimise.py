@@ -10,10 +10,13 @@ import numpy as np
 
 from ppl.approx.clock import Clock
 from ppl.approx.metric import Metric, from_factor
+from ppl.errors import ModelError
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]  # a value, or minus infinity, and its gradient
 
 _ROUNDS, _STEPS = 8, 60
+_LONG_ROUNDS, _LONG_STEPS = 20, 500  # without second derivatives
+_MOST_UPDATES, _PATIENCE = 10_000, 100  # of an optimiser that the user chose
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,64 @@ def climb(
     return Peak(replace(metric, centre=position), height, False)
 
 
+def climb_diagonally(objective: Objective, start: np.ndarray, clock: Clock) -> Peak:
+    """`climb` for many dimensions: it scales each coordinate, and forms no matrix."""
+    metric, height, rng = Metric.identity(start, 0), -np.inf, np.random.default_rng(0)
+    for steps in (_STEPS, *[_LONG_STEPS] * _LONG_ROUNDS):
+        before, (position, height, gradient) = height, lbfgs(objective, metric, clock, 1e-6, steps=steps)
+        metric = _equilibrated(objective, replace(metric, centre=position), rng)
+        if height - before < 1e-8 + 1e-14 * abs(height) or clock.expired:
+            return Peak(metric, height, not clock.expired and np.abs(metric.pull(gradient)).max() < 1e-3)
+    return Peak(metric, height, False)
+
+
+def _equilibrated(objective: Objective, metric: Metric, rng: np.random.Generator) -> Metric:
+    """Scales under which each row of the second derivatives has about unit length, judged by random directions."""
+    for _ in range(4):
+        steps = 1e-4 * metric.scale * rng.choice([-1, 1], (8, len(metric.centre)))
+        rows = 1e4 * metric.scale * np.array([_second_difference(objective, metric.centre, step) for step in steps])
+        lengths = np.nan_to_num(np.sqrt((rows**2).mean(0)), nan=1)
+        metric = replace(metric, scale=metric.scale / np.sqrt(np.where(lengths > 0, np.maximum(lengths, 1e-2), 1)))
+    return metric
+
+
+def check_optimizer(optimizer: Any) -> None:
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise ModelError(f"optimizer is {optimizer!r}. Pass an optax optimiser, such as optax.adam(0.05).")
+
+
+def follow(objective: Objective, start: np.ndarray, optimizer: Any, traceable: Any, clock: Clock) -> np.ndarray:
+    """The highest point that an optax optimiser visits before it stops gaining.
+
+    `traceable` is the objective's value as a pytree that JAX can call, for optimisers with a line search.
+    """
+    position, state, best, top, gained = start, optimizer.init(start), start, -np.inf, 0
+    for step in range(_MOST_UPDATES):
+        height, gradient = objective(position)
+        gained = step if height > top + 1e-6 else gained
+        best, top = (position, height) if height > top else (best, top)
+        if height == -np.inf or step > gained + _PATIENCE or clock.expired:
+            break
+        change, state = _update(optimizer, traceable, position, height, gradient, state)
+        position = position + np.asarray(change)
+    return best
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _update(optimizer: Any, traceable: Any, position: Any, height: Any, gradient: Any, state: Any) -> Any:
+    import optax
+
+    extra = {"value": -height, "grad": -gradient, "value_fn": lambda position: -traceable(position)}
+    return optax.with_extra_args_support(optimizer).update(-gradient, state, position, **extra)
+
+
 def lbfgs(
-    objective: Objective, metric: Metric, clock: Clock, tolerance: float, stop: Callable[[np.ndarray, float], Any]
+    objective: Objective,
+    metric: Metric,
+    clock: Clock,
+    tolerance: float,
+    stop: Callable[[np.ndarray, float], Any] = lambda position, height: False,
+    steps: int = _STEPS,
 ) -> tuple[np.ndarray, float, np.ndarray]:
     """Some steps of L-BFGS from the metric's centre. Returns the position, its value and its gradient."""
 
@@ -70,9 +129,9 @@ def lbfgs(
 
     z = np.zeros(len(metric.centre))
     (height, gradient), (state, update) = whitened(z), _optimiser(len(z), jax.config.jax_enable_x64)
-    for _ in range(_STEPS):
+    for _ in range(steps):
         direction, state = update(-gradient, state, z)
-        found = _line_search(whitened, z, -np.asarray(direction, float), height, gradient)
+        found = line_search(whitened, z, -np.asarray(direction, float), height, gradient)
         if found is None:
             break
         gain, (z, height, gradient) = found[1] - height, found
@@ -113,7 +172,7 @@ def _second_difference(objective: Objective, centre: np.ndarray, step: np.ndarra
     return np.full(len(centre), np.nan)
 
 
-def _line_search(
+def line_search(
     objective: Objective, z: np.ndarray, direction: np.ndarray, height: float, gradient: np.ndarray
 ) -> tuple[np.ndarray, float, np.ndarray] | None:
     """A step that meets the weak Wolfe conditions, by bracketing; or failing that any that gains."""

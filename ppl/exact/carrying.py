@@ -11,7 +11,8 @@ from ppl import dist
 from ppl.dist import ops
 from ppl.errors import ModelError
 from ppl.exact.conditional import Conditional
-from ppl.exact.conjugate import Conjugate, family_of, prior_parameters
+from ppl.exact.conjugate import family_of, has_family, prior_parameters
+from ppl.exact.direct import Direct
 from ppl.exact.elimination import Elimination
 from ppl.exact.gaussian import Gaussian
 from ppl.exact.rows import Rows, linear_map
@@ -68,7 +69,7 @@ def carry(model: Model, blocks: Sequence[Conditional], log_total: float) -> Carr
     pieces: list[Any] = []
     scales = {block.block: block for block in blocks if isinstance(block, Scale)}
     for block in blocks:
-        if isinstance(block, Conjugate):
+        if isinstance(block, Direct) and _holds_data(block):
             pieces.append(Parameters(block.names[0], prior_parameters(block.distribution(block.names[0]))))
         elif isinstance(block, Gaussian):
             scale = scales.get(block)
@@ -80,6 +81,11 @@ def carry(model: Model, blocks: Sequence[Conditional], log_total: float) -> Carr
             log_total -= value_of(block.log_marginal)
     shapes = {name: latent.node.shape for name, latent in model.latents.items()}
     return Carried(tuple(pieces), float(log_total), shapes, {name: model.labels[name] for name in shapes})
+
+
+def _holds_data(block: Direct) -> bool:
+    """Whether its distribution may owe something to data. Even without children now, its prior may be a posterior."""
+    return not block.latent.parents and has_family(block.latent)
 
 
 def _residuals(block: Gaussian, solution: Any, scale: Scale | None) -> Iterator[Residuals]:

@@ -15,15 +15,20 @@ from ppl.structure.graph import Symbolic, symbolic, value_of
 from ppl.structure.model import Factor, Latent, Model
 
 
-def family_of(latent: Latent) -> Family:
+def has_family(latent: Latent) -> bool:
     prior = latent.prior.distribution
-    if type(prior) is dist.Uniform and (
-        latent.parents or np.any(value_of(prior.low)) or np.any(value_of(prior.high) != 1)
-    ):
-        raise Unproved("a Uniform prior is conjugate only from 0 to 1")
-    if type(prior) not in PRIORS:
-        raise Unproved(f"its {type(prior).__name__} prior is conjugate to nothing")
-    return PRIORS[type(prior)][0]
+    if type(prior) is dist.Uniform:
+        return not (latent.parents or np.any(value_of(prior.low)) or np.any(value_of(prior.high) != 1))
+    return type(prior) in PRIORS
+
+
+def family_of(latent: Latent) -> Family:
+    kind = type(latent.prior.distribution)
+    if has_family(latent):
+        return PRIORS[kind][0]
+    if kind is dist.Uniform:
+        raise Unproved("a Uniform prior is conjugate only from 0 to 1, where it is Beta(1, 1)")
+    raise Unproved(f"no conjugate rule covers its {kind.__name__} prior")
 
 
 def prior_parameters(prior: Any) -> Parameters:
@@ -59,9 +64,9 @@ class Conjugate(Direct):
         self.follows, self.log_marginal = symbolic(lambda scope: self._update(scope, children, extra))
         seen = " and ".join(sorted({type(child.distribution).__name__ for child in children}))
         self.reason = (
-            f"Its {type(latent.prior.distribution).__name__} prior is conjugate to its {seen} children: their "
-            "likelihood has the same form as the prior, so they only add to its parameters, which gives "
-            f"{'an' if self.family.inverse else 'a'} {type(self.follows).__name__} distribution."
+            f"Its {type(latent.prior.distribution).__name__} prior is conjugate to the {seen} likelihood: the two have "
+            f"the same form, so their product is {'an' if self.family.inverse else 'a'} {type(self.follows).__name__} "
+            f"distribution. The likelihood adds {self.family.gains}."
         )
 
     def _update(self, scope: Symbolic, children: Sequence[Factor], extra: tuple[Any, Any]) -> tuple[Any, Any]:

@@ -23,6 +23,7 @@ class Family:
     statistics: Callable[[Any], Parameters]
     log_normaliser: Callable[..., Any]
     reference: Callable[..., Any]  # a value at which children with these coefficients are not very unlikely
+    gains: str  # what children add to the parameters, in words
     inverse: bool = False  # the family is that of the reciprocal
 
 
@@ -52,33 +53,45 @@ def _typical_precisions(df: Any, squares: Any) -> Any:
     return _typical_rate(df[..., None], ops.diagonal(squares, axis1=-2, axis2=-1))[..., None]
 
 
-GAMMA = Family(dist.Gamma, lambda x: (ops.log(x), -x), _gamma_normaliser, _typical_rate)
+_COUNT_AND_SUM = "a count to its concentration, and a sum (of exposures, waiting times or squared errors) to its rate"
+_SCATTER = "the number of vectors to its degrees of freedom, and the outer products of their errors to "
+
+GAMMA = Family(dist.Gamma, lambda x: (ops.log(x), -x), _gamma_normaliser, _typical_rate, _COUNT_AND_SUM)
 INVERSE_GAMMA = Family(
-    dist.InverseGamma, lambda x: (-ops.log(x), -1 / x), _gamma_normaliser, lambda a, b: 1 / _typical_rate(a, b), True
+    dist.InverseGamma,
+    lambda x: (-ops.log(x), -1 / x),
+    _gamma_normaliser,
+    lambda a, b: 1 / _typical_rate(a, b),
+    _COUNT_AND_SUM,
+    inverse=True,
 )
 BETA = Family(
     dist.Beta,
     lambda x: (ops.log(x), ops.log1p(-x)),
     lambda a, b: ops.gammaln(a) + ops.gammaln(b) - ops.gammaln(a + b),
     lambda a, b: (a + 1) / (a + b + 2),
+    "the successes to its first parameter, and the failures to its second",
 )
 DIRICHLET = Family(
     dist.Dirichlet,
     lambda x: (ops.log(x),),
     lambda a: ops.gammaln(a).sum(-1) - ops.gammaln(a.sum(-1)),
     lambda a: (a + 1) / (a + 1).sum(-1, keepdims=True),
+    "each category's count to that category's concentration",
 )
 WISHART = Family(
     lambda df, squares: dist.Wishart(df, _inverse(squares)),
     lambda x: (_log_det(x) / 2, -x / 2),
     _wishart_normaliser,
     lambda df, squares: _typical_precisions(df, squares) * np.eye(squares.shape[-1]),
+    _SCATTER + "the inverse of its scale matrix",
 )
 INVERSE_WISHART = Family(
     dist.InverseWishart,
     lambda x: (-_log_det(x) / 2, -_inverse(x) / 2),
     _wishart_normaliser,
     lambda df, squares: np.eye(squares.shape[-1]) / _typical_precisions(df, squares),
+    _SCATTER + "its scale matrix",
     inverse=True,
 )
 

@@ -12,7 +12,7 @@ from ppl.dist import ops
 from ppl.exact import families
 from ppl.exact.families import Family, Parameters
 from ppl.structure.facts import in_order, is_binary, keeps_events
-from ppl.structure.forms import Form, Forms, Unproved
+from ppl.structure.forms import Form, Forms, Unproved, same_power
 from ppl.structure.graph import Node, Scope, inputs_of
 from ppl.structure.model import Factor, Latent, Model
 from ppl.structure.segments import segment_sum
@@ -36,7 +36,7 @@ def link(model: Model, latent: Latent, family: Family, child: Factor, scope: Sco
     rule = _RULES[family]
     try:
         if len(used) != 1 or latent.name in child.value.inputs:
-            raise Unproved("no rule covers more than one role")
+            raise Unproved("a conjugate latent may be in only one")
         positive = family in (families.GAMMA, families.INVERSE_GAMMA)
         forms = Forms([latent.node], scope, positive, functools.partial(is_binary, model))
         return rule(_Child(latent, family, child, kind, used[0], forms))
@@ -54,6 +54,10 @@ class _Child:
     forms: Forms
 
     @property
+    def prior(self) -> str:
+        return type(self.latent.prior.distribution).__name__
+
+    @property
     def node(self) -> Node:
         return self.factor.distribution.parameters[self.parameter]
 
@@ -67,7 +71,7 @@ class _Child:
 
     def require(self, covered: bool) -> None:
         if not covered:
-            raise Unproved(f"no rule keeps its {type(self.latent.prior.distribution).__name__} prior in that family")
+            raise Unproved(f"no conjugate rule covers its {self.prior} prior")
 
     def at(self, value: Any) -> Any:
         """The child's distribution with this value for the parameter that holds the latent."""
@@ -95,8 +99,8 @@ def _rate(child: _Child) -> Link:
         power = -1 / float(shape.flat[0])
     power, form = -power if child.family.inverse else power, child.form
     index, coefficient = form.monomial()
-    if not math.isclose(form.power, power, rel_tol=1e-12):
-        raise Unproved(f"it has the power {form.power:g} and would need {power:g}")
+    if not same_power(form.power, power):
+        raise Unproved(f"it has the power {form.power:g}, but its {child.prior} prior needs the power {power:g}")
     if child.kind is dist.MultivariateNormal:
         index, coefficient = _scaled_matrices(form)
     return Link(tuple(child.total(part, index) for part in rule(child.at(coefficient), child.value)), index)
@@ -111,7 +115,7 @@ def _scaled_matrices(form: Form) -> tuple[Any, Any]:
         return index[..., 0, 0], ops.broadcast_to(coefficient, form.shape)
     owner = index.max((-2, -1), keepdims=True)
     if np.any(owner < 0) or not ops.always((index == owner) | ((index < 0) & (form.offset == 0))):
-        raise Unproved("the matrix is not a multiple of one of its elements")
+        raise Unproved("the matrix is not one of its elements times a matrix free of it")
     return owner[..., 0, 0], ops.broadcast_to(coefficient, form.shape)
 
 
@@ -139,7 +143,7 @@ def _counts(child: _Child) -> Link:
         keeps_events(child.node, child.latent.node, event) if ops.traced(index) else in_order(np.sort(index, -1))
     )
     if not (whole and form.is_unshifted and (ops.traced(index) or ops.always((coefficient == 1) | (index < 0)))):
-        raise Unproved("the probabilities are not whole vectors of it")
+        raise Unproved("the probabilities are not whole, unchanged vectors of it")
     y = child.value
     if child.kind is dist.Multinomial:
         return Link((child.total(y, index, event),))
@@ -163,7 +167,7 @@ def _squares(child: _Child) -> Link:
         and (coefficient.shape[-2:] == (1, 1) or ops.always(coefficient == coefficient[..., :1, :1]))
     )
     if not whole:
-        raise Unproved("the matrix is not a multiple of a whole one of it")
+        raise Unproved("the matrix is not the latent itself, or a number times it")
     residual = child.value - ops.floats(child.forms.scope(child.factor.distribution.loc))
     multiple = coefficient[..., :1, :1] ** (-1 if child.family.inverse else 1)
     squares = child.total(multiple * residual[..., :, None] * residual[..., None, :], index, event)

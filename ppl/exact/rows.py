@@ -83,7 +83,7 @@ def require_gaussian(factor: Factor, names: Set[str]) -> dict[str, Node]:
     if d is None:
         raise Unproved(f"it enters {factor.name!r}, whose density has no known form")
     if type(d) not in GAUSSIAN:
-        raise Unproved(f"its child {factor.name!r} is {type(d).__name__}, not Normal")
+        raise Unproved(f"its prior is conjugate only to Gaussian children, and {factor.name!r} is {type(d).__name__}")
     spread = {name: node for name, node in d.parameters.items() if name != "loc"}
     if not inputs_of(spread).isdisjoint(names):
         raise Unproved(f"it is in the {min(spread)} of {factor.name!r}, not just in its mean")

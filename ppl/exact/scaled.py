@@ -4,6 +4,7 @@ The block's mean then does not depend on the variance, and its volume is a power
 out, the variance is conjugate to the same children at that mean, less one observation for each dimension.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from ppl import dist
 from ppl.dist import ops
+from ppl.exact import families
 from ppl.exact.conjugate import Conjugate, family_of, prior_parameters
 from ppl.exact.gaussian import Gaussian
 from ppl.exact.links import link
@@ -25,6 +27,8 @@ class Scale(Conjugate):
 
     def __init__(self, block: Gaussian, latent: Latent, others: Sequence[Factor]) -> None:
         model, family, self.block = block.model, family_of(latent), block
+        if family in (families.BETA, families.DIRICHLET):
+            raise Unproved("it is not a variance")
         if latent.parents or any(factor.inputs != {latent.name} for factor in others):
             raise Unproved("it depends on other latents")
         self.matrices = bool(latent.event_shape)
@@ -41,23 +45,23 @@ class Scale(Conjugate):
                     raise Unproved(f"the variance of {factor.name!r} is not a multiple of it")
                 self._claim(factor, scope(rows), link(model, latent, family, child, Scope()).index)
         self.owner = self.owner[:-1]
-        counts = np.bincount(self.owner, minlength=int(np.prod(latent.prior.shape))).reshape(latent.prior.shape)
+        counts = np.bincount(self.owner, minlength=math.prod(latent.prior.shape)).reshape(latent.prior.shape)
         lost = counts / latent.event_shape[0] if self.matrices else counts / 2
         super().__init__(model, latent, [*children, *others], (-lost, block.log_volume(self.solution)))
         self.absorbed = (latent.prior, block.marginal, *others)
         if not all(np.all(holds) for _, holds in self.distribution(latent.name).checks()):
             raise Unproved("too few data remain to make its posterior proper")
+        names, kind = ", ".join(block.names[:6]) + ", ..." * (len(block.names) > 6), type(self.follows).__name__
         self.reason = (
-            f"It scales every variance in the Gaussian block of {', '.join(block.names[:6])}, which keeps it conjugate "
-            f"once that block is integrated out. Its posterior is {type(self.follows).__name__}, and theirs Student-t."
+            f"It sets the scale of the data and of any Gaussian prior on {names}, so their joint posterior is "
+            f"Normal-{kind}. On its own it is {kind}, and averaging over it makes {names} Student-t."
         )
 
     def _claim(self, factor: Factor, rows: Any, index: Any) -> None:
         """Record which element of the variance scales each column, which must be the same in all its rows."""
         if index is None or np.any(index < 0):
             raise Unproved(f"not every variance of {factor.name!r} is a multiple of it")
-        index = np.broadcast_to(index, factor.shape).reshape(-1, 1)
-        index = np.broadcast_to(index, (len(index), len(rows.offset) // len(index))).ravel()
+        index = np.repeat(np.broadcast_to(index, factor.shape), math.prod(factor.value.shape[len(factor.shape) :]))
         for columns, coefficient in (rows.shared[:, None], rows.dense), (rows.columns, rows.sparse):
             used = (coefficient != 0) & (rows.weight != 0)
             columns, owners = np.broadcast_to(columns, used.shape)[used], np.broadcast_to(index, used.shape)[used]

@@ -51,16 +51,17 @@ def full_conditional(target: Target, function: Proposer, names: tuple[str, ...])
 
 def mismatch(target: Target, function: Proposer, names: tuple[str, ...], values: np.ndarray) -> list[str]:
     """A fault if the user's full conditional is not proportional to the model's density, judged on a few draws."""
-    rng, scope = np.random.default_rng(0), target.space.scope(values[0, -1])
-    current, offers = _values(target, scope), _offers(target, function, scope, names)
-    gaps = []
-    for _ in range(8):
-        moved = {name: d.sample(rng) for name, d in offers.items()}
-        height = target.log_joint(target.model.scope(current | moved))
-        gaps.append(float(height - sum(offers[name].log_prob(x).sum() for name, x in moved.items())))
-    if np.ptp(gaps) < 1e-3 + 1e-9 * abs(gaps[0]):
-        return []
-    return [f"the function given for {', '.join(map(repr, names))} is not its full conditional under the model"]
+    rng = np.random.default_rng(0)
+    for state in values[:4, -1]:
+        scope = target.space.scope(state)
+        current, offers, gaps = _values(target, scope), _offers(target, function, scope, names), []
+        for _ in range(4):
+            moved = {name: d.sample(rng) for name, d in offers.items()}
+            height = target.log_joint(target.model.scope(current | moved))
+            gaps.append(float(height - sum(offers[name].log_prob(x).sum() for name, x in moved.items())))
+        if not np.ptp(gaps) < 1e-3 + 1e-9 * abs(gaps[0]):
+            return [f"the function given for {', '.join(map(repr, names))} is not its full conditional under the model"]
+    return []
 
 
 def _values(target: Target, scope: Scope) -> dict[str, Any]:
@@ -73,8 +74,14 @@ def _sample(key: Any, offers: Mapping[str, Any]) -> dict[str, Any]:
 
 def _offers(target: Target, function: Proposer, scope: Scope, names: tuple[str, ...] | None = None) -> dict[str, Any]:
     """The distributions that the user's function gives for the current values, each in its site's shape."""
-    with explained({}):
-        given = function(_values(target, scope))
+    current = _values(target, scope)
+    try:
+        with explained({}):
+            given = function(current)
+    except KeyError as error:
+        raise ModelError(
+            f"The function reads {error}, but the current values are those of {list(current)[:30]}."
+        ) from error
     if not isinstance(given, Mapping) and names is not None and len(names) == 1:
         given = {names[0]: given}
     if not isinstance(given, Mapping) or not given or set(given) != set(names or given):
@@ -83,7 +90,10 @@ def _offers(target: Target, function: Proposer, scope: Scope, names: tuple[str, 
     for name, d in given.items():
         if name not in target.space.names:
             raise ModelError(f"There is no latent {name!r} to propose. The latents are {list(target.space.names)}.")
-        latent, d = target.model.latents[name], adapt(d)
+        try:
+            latent, d = target.model.latents[name], adapt(d)
+        except ModelError as error:
+            raise ModelError(f"The function must give site {name!r} a distribution, not a draw. {error}") from None
         shape = latent.node.shape
         batch = shape[: len(shape) - len(d.event_shape)]
         fits = len(d.batch_shape) <= len(batch) and all(n in (1, m) for n, m in zip(d.batch_shape[::-1], batch[::-1]))

@@ -7,7 +7,8 @@ import numpy as np
 
 from ppl.exact import families, gaussian
 from ppl.exact.conditional import Conditional
-from ppl.exact.conjugate import Conjugate, family_of
+from ppl.exact.conjugate import Conjugate, family_of, has_family
+from ppl.exact.direct import Direct
 from ppl.exact.gaussian import Columns, Gaussian
 from ppl.exact.rows import require_gaussian
 from ppl.exact.tables import by_presence
@@ -74,11 +75,28 @@ class Finder:
                     normal.append(latent.name)
                     continue
                 family_of(latent)
-                if children := [factor for factor in factors if factor is not latent.prior]:
-                    yield Conjugate(self.model, latent, children)
+                children = [factor for factor in factors if factor is not latent.prior]
+                yield Conjugate(self.model, latent, children) if children else Direct(self.model, latent)
             except Unproved as obstacle:
                 self.obstacles[latent.name] = str(obstacle)
-        for component in self.components(normal):
+        yield from self._pooled(self._gaussians(normal))
+
+    def _pooled(self, blocks: Iterable[Gaussian]) -> Iterator[Gaussian]:
+        """The blocks, with those that are given only the same variance made one, so that it can stay conjugate."""
+        pools: dict[frozenset[str], list[Gaussian]] = {}
+        for block in blocks:
+            if len(block.given) == 1 and has_family(self.model.latents[min(block.given)]):
+                pools.setdefault(block.given, []).append(block)
+            else:
+                yield block
+        for pool in pools.values():
+            try:
+                yield self._gaussian([name for block in pool for name in block.names]) if pool[1:] else pool[0]
+            except Unproved:
+                yield from pool
+
+    def _gaussians(self, names: Sequence[str]) -> Iterator[Gaussian]:
+        for component in self.components(names):
             try:
                 yield self._gaussian(component)
             except Unproved as obstacle:
@@ -125,10 +143,6 @@ class Finder:
                     weights.flat[rows] = 1
                     absent = [latents[name].node for name in present if name not in inside]
                     part = substituted(factor, {node: constant(scope(node)) for node in absent})
-                    parts.append(
-                        replace(
-                            part,
-                            weights=constant(weights * (1 if factor.weights is None else value_of(factor.weights))),
-                        )
-                    )
+                    weights *= 1 if factor.weights is None else value_of(factor.weights)
+                    parts.append(replace(part, weights=constant(weights)))
                 self.replace((), [factor], *parts)

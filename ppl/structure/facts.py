@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ppl.dist.supports import Elementwise, Integers
 from ppl.structure import movement
 from ppl.structure.graph import Node, equations, inputs_of, value_of
 from ppl.structure.model import Model
@@ -11,19 +12,34 @@ from ppl.structure.model import Model
 
 def is_binary(model: Model, node: Node) -> bool:
     """Whether every element is 0 or 1, whatever the latents are."""
-    if node.dtype == bool or not node.inputs:
-        return node.dtype == bool or bool(np.all((value_of(node) == 0) | (value_of(node) == 1)))
-    equation = node.equation
-    if equation is None:
+    pending, seen = [node], {node}
+    while pending:
+        parts = _binary_if(model, pending.pop())
+        if parts is None:
+            return False
+        pending += set(parts) - seen
+        seen.update(parts)
+    return True
+
+
+def _binary_if(model: Model, node: Node) -> list[Node] | None:
+    """Nodes that make this one binary if they all are; None if nothing is known to."""
+    if node.dtype == bool:
+        return []
+    if not node.inputs:
+        return [] if np.all((value_of(node) == 0) | (value_of(node) == 1)) else None
+    if (equation := node.equation) is None:
         support = model.latents[min(node.inputs)].support
-        known = support.discrete and not inputs_of(support)
-        return known and bool(np.all((value_of(support).low >= 0) & (value_of(support).high <= 1)))
+        support = support.element if isinstance(support, Elementwise) else support
+        if not isinstance(support, Integers) or inputs_of(support):
+            return None
+        return [] if np.all((value_of(support).low >= 0) & (value_of(support).high <= 1)) else None
     name, operands = equation.operation.name, equation.operands
     if name == "sub" and not operands[0].inputs and np.all(value_of(operands[0]) == 1):
-        return is_binary(model, operands[1])
-    if movement.moves(equation):
-        return all(is_binary(model, operand) for operand in movement.moved(equation))
-    return name in ("mul", "convert_element_type") and all(is_binary(model, operand) for operand in operands)
+        return operands[1:]
+    if movement.moves(equation) and not movement.fills(equation):
+        return movement.moved(equation)
+    return operands if name in ("mul", "convert_element_type") else None
 
 
 def keeps_events(node: Node, source: Node, event: tuple[int, ...]) -> bool:

@@ -14,11 +14,19 @@ import numpy as np
 
 from ppl.dist import ops
 from ppl.structure import movement
-from ppl.structure.graph import Equation, Node, Scope, equations, inputs_of, unbroadcast, value_of
-from ppl.structure.segments import segment_sum
+from ppl.structure.graph import Equation, Node, Scope, constant, equations, inputs_of, unbroadcast, value_of
+from ppl.structure.numpy_rules import scatter_positions
+from ppl.structure.segments import members, segment_sum
 
 MOST_COEFFICIENTS = 100_000_000
 _EXPONENTS = {"sqrt": 0.5, "rsqrt": -0.5, "square": 2}
+_PRODUCT = "it is multiplied by itself, or by another latent of the same block"
+_PLAIN_NAMES = {
+    **dict.fromkeys(["custom_jvp_call", "custom_vjp_call"], "a function with a custom derivative"),
+    **dict.fromkeys(["scan", "while", "cond"], "a loop or a branch of jax.lax"),
+    "convert_element_type": "a change of type",
+    "pow": "a power whose exponent is not one known number",
+}
 
 
 class Unproved(Exception):
@@ -51,7 +59,7 @@ class Form:
     unit: bool = True  # every coefficient is proved to be 0 or 1
 
     def __add__(self, other: "Form") -> "Form":
-        if self.terms and other.terms and not math.isclose(self.power, other.power):
+        if self.terms and other.terms and not same_power(self.power, other.power):
             raise Unproved("different powers of it are added")
         shape, terms = np.broadcast_shapes(self.shape, other.shape), list[Term]()
         for term in self._ranked(shape) + other._ranked(shape):
@@ -182,7 +190,8 @@ class Forms:
             case "sub":
                 return [first + forms[1].times(-1.0)]
             case "mul":
-                return [self._product(first, forms[1], [self.binary(node) for node in operands])]
+                binary = any(not self.depends(node) and self.binary(node) for node in operands)
+                return [self._product(first, forms[1], binary)]
             case "div":
                 inverse = self._power(forms[1], -1) if forms[1].terms else replace(forms[1], offset=1 / forms[1].offset)
                 return [self._product(first, inverse)]
@@ -200,26 +209,28 @@ class Forms:
                 steps = np.tri(n) if parameters["reverse"] else np.tri(n).T
                 spread = np.expand_dims(steps, [1 + other for other in rest])
                 return [first.arranged([axis, *rest], [1 + axis]).times(spread).summed(1)]
+            case "scatter-add" if not operands[1].inputs:
+                return [first + self._scattered(equation)]
             case "dot_general" if not (first.terms and forms[1].terms):
                 layouts = [movement.product_axes(equation, side) for side in (0, 1)]
                 left, right = (form.arranged(order, new) for form, (order, new, _) in zip(forms, layouts))
                 return [self._product(left, right).summed(layouts[0][2])]
-        name = "a function with a custom derivative" if "custom" in operation.name else operation.name
-        raise Unproved("it multiplies itself" if name == "dot_general" else f"it passes through {name}")
+            case "dot_general":
+                raise Unproved(_PRODUCT)
+        raise Unproved(f"it passes through {_PLAIN_NAMES.get(operation.name, operation.name)}")
 
-    def _product(self, left: Form, right: Form, binary: Any = (False, False)) -> Form:
+    def _product(self, left: Form, right: Form, binary: bool = False) -> Form:
+        """`binary` says that the side which is free of the sources holds only zeros and ones."""
         if not (left.terms and right.terms):
-            form, other, is_binary = (left, right, binary[1]) if left.terms else (right, left, binary[0])
-            product = form.times(
-                unbroadcast(other.offset) if isinstance(other.offset, np.ndarray) else other.offset, is_binary
-            )
+            form, factor = (left, right.offset) if left.terms else (right, left.offset)
+            product = form.times(unbroadcast(factor) if isinstance(factor, np.ndarray) else factor, binary)
             return product.broadcast(np.broadcast_shapes(left.shape, right.shape))
         if self.positive and left.shape == right.shape and _same_elements(left.terms[0], right.terms[0]):
             (index, ours), (_, theirs) = left.monomial(), right.monomial()
-            if np.all(index >= 0):
+            if ops.always(index >= 0):
                 term = replace(left.terms[0], coefficient=(ours * theirs)[None])
                 return Form(left.shape, (term,), 0.0, left.power + right.power, unit=False)
-        raise Unproved("it multiplies itself or another part of the block")
+        raise Unproved(_PRODUCT)
 
     def _power(self, form: Form, exponent: float) -> Form:
         if exponent != 1 and not self.positive:
@@ -229,26 +240,47 @@ class Forms:
     def _move(self, equation: Equation) -> list[Form]:
         if any(map(self.depends, movement.steering(equation))):
             raise Unproved("it decides a branch or an index")
+        if movement.fills(equation):
+            raise Unproved("it is read at an index that is out of range")
         nodes = movement.moved(equation)
-        forms = [self(node) for node in nodes]
-        powers = [form.power for form in forms if form.terms]
-        if not np.allclose(powers, powers[0]):
-            raise Unproved("different powers of it are mixed")
-        unshifted, unit = all(form.is_unshifted for form in forms), all(form.unit for form in forms)
-        parts = [[term] for term in forms[0].terms] if len(forms) == 1 else [list(map(_joined, forms))]
-        results = []
-        for result, origin in zip(equation.results, movement.origins(equation, self.scope)):
-            terms = [
-                Term(
-                    movement.carry([term.index for term in terms], nodes, origin, -1),
-                    movement.carry([term.coefficient for term in terms], nodes, origin, 0.0),
-                )
-                for terms in parts
-            ]
-            offsets = [_lifted(form.offset, form.shape) for form in forms]
-            offset = 0.0 if all(map(_is_zero, offsets)) else movement.carry(offsets, nodes, origin, 0.0)[0]
-            results.append(Form(result.shape, tuple(terms), offset, powers[0], unshifted, unit))
-        return results
+        forms, origins = [self(node) for node in nodes], movement.origins(equation, self.scope)
+        return [_carried(forms, nodes, origin, result.shape) for result, origin in zip(equation.results, origins)]
+
+    def _scattered(self, equation: Equation) -> Form:
+        """What a `scatter-add` adds: a table of each element's updates, padded with zeros and summed."""
+        target, indices, updates = equation.operands
+        parameters = equation.operation.parameters
+        positions = scatter_positions(
+            target.shape, value_of(indices), updates.shape, parameters["dimension_numbers"], parameters["mode"]
+        ).ravel()
+        if np.bincount(positions + 1)[1:].max(initial=0) * target.size > MOST_COEFFICIENTS:
+            raise Unproved("its coefficients would be too many to hold")
+        table, zero = members(positions, target.size), constant(0.0)
+        origin = np.where(table < 0, updates.size, table).reshape(len(table), *target.shape)
+        return _carried([self(updates), self(zero)], [updates, zero], origin, origin.shape).summed(1)
+
+
+def _carried(forms: list[Form], nodes: list[Node], origin: Any, shape: tuple[int, ...]) -> Form:
+    """The form of the elements at `origin` in the nodes, which have these forms, laid end to end."""
+    power, *others = [form.power for form in forms if form.terms] or [1.0]
+    if not all(same_power(power, other) for other in others):
+        raise Unproved("different powers of it are mixed")
+    parts = [[term] for term in forms[0].terms] if len(forms) == 1 else [list(map(_joined, forms))]
+    terms = tuple(
+        Term(
+            movement.carry([term.index for term in part], nodes, origin, -1),
+            movement.carry([term.coefficient for term in part], nodes, origin, 0.0),
+        )
+        for part in parts
+        if any(len(term.index) for term in part)
+    )
+    offsets = [_lifted(form.offset, form.shape) for form in forms]
+    offset = 0.0 if all(map(_is_zero, offsets)) else movement.carry(offsets, nodes, origin, 0.0)[0]
+    return Form(shape, terms, offset, power, all(form.is_unshifted for form in forms), all(form.unit for form in forms))
+
+
+def same_power(a: float, b: float) -> bool:
+    return math.isclose(a, b, rel_tol=1e-12)
 
 
 def starts_of(sources: Iterable[Node]) -> dict[Node, int]:

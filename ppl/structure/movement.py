@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ppl.dist import ops
-from ppl.structure.graph import Equation, Node, unbroadcast
+from ppl.structure.graph import Equation, Node, unbroadcast, value_of
 from ppl.structure.operations import Operation
 
 # Which operands are moved. The others say where to.
@@ -34,6 +34,16 @@ def steering(equation: Equation) -> list[Node]:
     """The operands that decide where they end up: indices, or the condition of a `where`."""
     places = range(len(equation.operands))[_MOVED[equation.operation.name]]
     return [operand for place, operand in enumerate(equation.operands) if place not in places]
+
+
+def fills(equation: Equation) -> bool:
+    """Whether it is a `gather` at known indices that gives its fill value, and so no element, for some of them."""
+    parameters = equation.operation.parameters
+    if equation.operation.name != "gather" or parameters["mode"].name != "FILL_OR_DROP" or equation.operands[1].inputs:
+        return False
+    last = np.subtract(equation.operands[0].shape, parameters["slice_sizes"])
+    starts = value_of(equation.operands[1])
+    return bool(np.any((starts < 0) | (starts > last[list(parameters["dimension_numbers"].start_index_map)])))
 
 
 def origins(equation: Equation, read: Callable[[Node], Any]) -> list[Any]:

@@ -114,8 +114,9 @@ def _scatter(put: Callable, x: Array, indices: Array, updates: Array, dimension_
     return result[:-1].reshape(x.shape)
 
 
-def _dot(x: Array, y: Array, dimension_numbers: tuple, **_: Any) -> Array:
+def _dot(x: Array, y: Array, dimension_numbers: tuple, preferred_element_type: Any, **_: Any) -> Array:
     (x_summed, y_summed), (x_batch, y_batch) = dimension_numbers
+    x, y = (np.asarray(a, preferred_element_type) for a in (x, y))
 
     def matrices(a: Array, batch: tuple, summed: tuple) -> tuple[Array, list[int]]:
         free = [axis for axis in range(a.ndim) if axis not in (*batch, *summed)]
@@ -131,7 +132,11 @@ def _cumulative(ufunc: np.ufunc, x: Array, axis: int, reverse: bool) -> Array:
 
 
 def _reduce(ufunc: np.ufunc, x: Array, axes: tuple, **_: Any) -> Array:
-    return ufunc.reduce(x, axis=tuple(axes))
+    if x.size or ufunc.identity is not None:
+        return ufunc.reduce(x, axis=tuple(axes))
+    limits = np.iinfo(x.dtype) if x.dtype.kind in "iu" else None
+    least, most = (limits.min, limits.max) if limits else (False, True) if x.dtype == bool else (-np.inf, np.inf)
+    return ufunc.reduce(x, axis=tuple(axes), initial=least if ufunc is np.maximum else most)
 
 
 def _solve_triangular(a: Array, b: Array, left_side: bool, lower: bool, transpose_a: bool, **rest: Any) -> Array:

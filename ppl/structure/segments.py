@@ -26,16 +26,20 @@ def segment_sum(values: Any, index: Any, size: int, shape: tuple[int, ...]) -> A
         return values
     if not ops.traced(values):
         sums = [np.bincount(index + 1, row, size + 1)[1:] for row in values.reshape(math.prod(kept), index.size)]
-        return np.reshape(sums, (*kept, size))
-    counts = np.bincount(index + 1, minlength=size + 1)[1:]
-    depth = counts.max(initial=0)
-    if depth * size > 4 * index.size + 64:
+        return np.asarray(sums, float).reshape(*kept, size)
+    if np.bincount(index + 1)[1:].max(initial=0) * size > 4 * index.size + 64:
         return _scattered(values, index, size)
-    # Gathering into a padded table is many times faster than scattering.
-    order = np.argsort(index, kind="stable")[index.size - counts.sum() :]
-    table = np.full((depth, size), -1)
-    table[np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts), index[order]] = order
+    table = members(index, size)  # gathering into a padded table is many times faster than scattering
     return ops.either(table >= 0, take(values, np.maximum(table, 0)), np.zeros((*kept, 1, size))).sum(-2)
+
+
+def members(index: np.ndarray, size: int) -> np.ndarray:
+    """A column for each number below `size`, of the places in the vector `index` that hold it, padded with -1."""
+    counts = np.bincount(index + 1, minlength=size + 1)[1:]
+    order = np.argsort(index, kind="stable")[index.size - counts.sum() :]
+    table = np.full((counts.max(initial=0), size), -1)
+    table[np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts), index[order]] = order
+    return table
 
 
 def take(values: Any, index: Any) -> Any:

@@ -57,7 +57,7 @@ def schedule(
         buckets.append(found)
         indices.append(found.neighbours)
 
-    while vectors := [name for name in holders if variables[name].elements > 1]:
+    while vectors := [name for name in holders if variables[name].elements != 1]:
         if not (ready := [found for name in vectors if (found := bucket(name))]):
             raise Unproved(f"the elements of {vectors[0]!r} are tied to each other through other discrete latents")
         eliminate(min(ready, key=lambda found: (variables[found.name].latent.event_shape != (), size(found))))

@@ -7,7 +7,7 @@ import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from ppl.errors import ModelError
 from ppl.exact.buckets import Bucket, Index, schedule
 from ppl.exact.conditional import Transformed
 from ppl.exact.markov import Chain, choose
-from ppl.exact.tables import VECTORS, Table, finite, invalid_row, tables_of
+from ppl.exact.tables import MOST_ENTRIES, VECTORS, Table, finite, invalid_row, tables_of
 from ppl.structure.forms import Unproved
 from ppl.structure.graph import Node, Scope, Symbolic, inputs_of, symbolic, value_of
 from ppl.structure.model import Factor, Latent, Model
@@ -27,6 +27,7 @@ from ppl.structure.segments import segment_sum, take
 
 _MOST_WHOLE = 2**16  # joint states of a vector whose elements cannot be separated
 _MOST_REPEATED = 2**10  # the same, and of a variable's neighbours, if a sampler will repeat the sum
+_SWAMPING = 1e15  # a log-weight beyond that of any sum over paths
 
 
 class Elimination(Transformed):
@@ -35,15 +36,7 @@ class Elimination(Transformed):
     def __init__(self, model: Model, latents: Sequence[Latent], factors: Sequence[Factor]) -> None:
         self.model, self.absorbed, self.names = model, tuple(factors), tuple(latent.name for latent in latents)
         self.variables = {latent.name: finite(model, latent) for latent in latents}
-        try:
-            self._schedule()
-        except Unproved:
-            limit = math.log(_MOST_REPEATED if self.given else _MOST_WHOLE)
-            small = [x for x in self.variables.values() if x.elements > 1 and x.elements * math.log(x.count) <= limit]
-            if not small:
-                raise
-            self.variables |= {x.latent.name: replace(x, whole=True) for x in small}
-            self._schedule()
+        self._arrange()
         self.noise_size = sum(variable.elements for variable in self.variables.values())
         self.logs = symbolic(lambda scope: [table.logs(self.variables, scope) for table in self.tables])
         self._check_tables()
@@ -58,6 +51,19 @@ class Elimination(Transformed):
             else " by variable elimination: each variable in turn, from the tables that involve it."
         )
 
+    def _arrange(self) -> None:
+        """Schedule the elements apart if that can be done, and otherwise take the smallest vectors whole."""
+        limit = _MOST_REPEATED if self.given else _MOST_WHOLE
+        sizes = {name: x.count ** min(x.elements, 64) for name, x in self.variables.items() if x.elements > 1}
+        obstacles = []
+        for most in [0, *sorted({size for size in sizes.values() if size <= limit})]:
+            self.variables |= {x: replace(self.variables[x], whole=True) for x, size in sizes.items() if size <= most}
+            try:
+                return self._schedule()
+            except Unproved as obstacle:
+                obstacles.append(obstacle)
+        raise obstacles[-1]
+
     def _schedule(self) -> None:
         variables = self.variables
         self.chains = {
@@ -67,6 +73,8 @@ class Elimination(Transformed):
         }
         plain = [factor for factor in self.absorbed if factor not in self.chains.values()]
         self.tables: list[Table] = [table for factor in plain for table in tables_of(factor, variables)]
+        if sum(table.entries(variables) for table in self.tables) > MOST_ENTRIES:
+            raise Unproved(f"summing it out would need tables of more than {MOST_ENTRIES:,} entries")
         self.buckets, self.indices = schedule([table.index for table in self.tables], variables)
         for bucket in self.buckets:
             if bucket.name in self.chains and (
@@ -76,9 +84,9 @@ class Elimination(Transformed):
             if self.given and math.prod(variables[name].states for name in bucket.neighbours) > _MOST_REPEATED:
                 raise Unproved("its tables are too large to sum again for every value of the continuous latents")
 
-    def _sum(self, logs: list, scope: Scope, invalid: Any = -np.inf) -> tuple[list, Any]:
-        """The product in each bucket, and the total. A state whose parameters are invalid counts as `invalid`."""
-        logs, joints = [ops.either(ops.isnan(log), invalid, log) for log in logs], []
+    def _sum(self, logs: list, scope: Scope) -> tuple[list, Any]:
+        """The product in each bucket, and the total. A state whose parameters are invalid is impossible."""
+        logs, joints = [ops.either(ops.isnan(log), -np.inf, log) for log in logs], []
         for bucket in self.buckets:
             joints.append(joint := self._product(bucket, logs, self.indices))
             logs.append(
@@ -169,28 +177,36 @@ class Elimination(Transformed):
         return ops.softmax(total.ravel()).reshape(shape)
 
     def _check_tables(self) -> None:
-        """Raise if some state that can occur has invalid parameters which no continuous latent could put right."""
-        suspects = [
-            number
-            for number, (table, log) in enumerate(zip(self.tables, self.logs))
-            if not log.inputs or isinstance(table.factor.distribution, VECTORS)
-        ]
-        scope = probe(self.model, np.random.default_rng(0), inputs_of(self.logs))
-        for number in (number for number in suspects if np.isnan(scope(self.logs[number])).any()):
-            logs, table = scope(self.logs), self.tables[number]
-            only_invalid = np.where(np.isnan(logs[number]), 0.0, -np.inf)
-            for row in np.flatnonzero(np.isnan(logs[number]).reshape(-1, logs[number].shape[-1]).any(0))[:3]:
-                forced = np.zeros_like(only_invalid)
-                forced[..., row] = only_invalid[..., row]
-                if self._total([*logs[:number], forced, *logs[number + 1 :]], scope, invalid=0.0) > -np.inf:
-                    states = dict(zip(table.index, np.argwhere(forced[..., row] == 0)[0]))
-                    values = {name: x.value(np.array([states.get(name, 0)])) for name, x in self.variables.items()}
-                    raise invalid_row(
-                        self.model, table.factor, {x: values[x] for x in values if x in table.factor.inputs}
-                    )
+        """Raise if some state that can occur has invalid parameters which no continuous latent could put right.
 
-    def _total(self, logs: list, scope: Scope, invalid: float = -np.inf) -> float:
-        return float(self._sum(logs, scope, invalid)[1])
+        Other invalid states have probability 0, and are kept out of the gradient.
+        """
+        scope = probe(self.model, np.random.default_rng(0), inputs_of(self.logs))
+        for number in [number for number, log in enumerate(scope(self.logs)) if np.isnan(log).any()]:
+            table, varies = self.tables[number], bool(self.logs[number].inputs)
+            if not varies or isinstance(table.factor.distribution, VECTORS):
+                self._check_table(number)
+            if varies:
+                self.logs[number] = symbolic(partial(table.logs, self.variables, guarded=True))
+
+    def _check_table(self, number: int) -> None:
+        scope, table = probe(self.model, np.random.default_rng(0), self.given), self.tables[number]
+        logs = [np.where(log == -np.inf, -np.inf, 0.0) for log in scope(self.logs)]
+        invalid = np.argwhere(np.isnan(scope(self.logs[number])))
+
+        def reached(last: int) -> bool:
+            """Whether any invalid entry up to this one is part of a possible state, which then swamps the total."""
+            marked = logs[number].copy()
+            marked[tuple(invalid[: last + 1].T)] = _SWAMPING
+            return self._total([*logs[:number], marked, *logs[number + 1 :]], scope) > _SWAMPING / 2
+
+        if len(invalid) and reached(len(invalid)):
+            states = dict(zip(table.index, invalid[bisect.bisect_left(range(len(invalid)), True, key=reached)]))
+            values = {name: x.value(np.array([states.get(name, 0)])) for name, x in self.variables.items()}
+            raise invalid_row(self.model, table.factor, {x: values[x] for x in values if x in table.factor.inputs})
+
+    def _total(self, logs: list, scope: Scope) -> float:
+        return float(self._sum(logs, scope)[1])
 
     def _impossible(self) -> ModelError:
         """Name the first site whose data leave no state possible."""

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
@@ -18,10 +19,11 @@ from ppl.structure.graph import Scope, Symbolic, inputs_of
 from ppl.structure.model import Factor, Latent, Model
 from ppl.structure.probes import probe
 from ppl.structure.segments import take
-from ppl.structure.uniform import Uniform
+from ppl.structure.uniform import Stacked, Uniform
 
 MOST_ENTRIES = 2**26  # in all the tables of one elimination: half a gigabyte
 _MOST_BOUNDS = 4096
+_MOST_STACKED = 1024  # entries in a table that is quicker to fill than to trace
 VECTORS = (dist.Categorical, dist.Multinomial, dist.MarkovChain)  # whose rows of probabilities must sum to 1
 
 
@@ -62,13 +64,22 @@ class Table:
     index: Mapping[str, np.ndarray]  # for each variable, the element in each row
     rows: np.ndarray
 
-    def logs(self, variables: Mapping[str, Variable], scope: Symbolic) -> Any:
+    def entries(self, variables: Mapping[str, Variable]) -> int:
+        """How many terms are computed to fill it."""
+        return math.prod(variables[name].states for name in self.index) * math.prod(self.factor.shape)
+
+    def logs(self, variables: Mapping[str, Variable], scope: Symbolic, guarded: bool = False) -> Any:
         """The log-density, with an axis for each variable's state and then one for the rows."""
         present = [variables[name] for name in self.index]
         absent = [variables[name] for name in self.factor.inputs - self.index.keys() if name in variables]
-        grid: Any = (
-            np.indices([variable.states for variable in present]).reshape(len(present), -1, 1) if present else []
-        )
+        shape = [variable.states for variable in present]
+        grid = np.indices(shape).reshape(len(present), math.prod(shape), 1)
+        values = [variable.value(states) for variable, states in zip(present, grid)]
+        if self.factor.inputs == self.index.keys() and math.prod(shape) <= _MOST_STACKED and self._single(present):
+            stacked = Stacked()
+            for variable, value in zip(present, values):
+                stacked[variable.latent.node] = value.reshape(len(value), *variable.latent.node.shape)
+            return ops.floats(stacked.terms(self.factor)).reshape(*shape, 1)
         together = all(variable.elements == 1 for variable in present)
 
         def terms(values: list) -> Any:
@@ -76,16 +87,28 @@ class Table:
             for variable, value in zip(present + absent, values + [np.array([other.low]) for other in absent]):
                 node = variable.latent.node
                 given[node] = value.reshape(node.shape if value.size > 1 else (1,) * len(node.shape)).astype(node.dtype)
-            terms = ops.floats(take(ops.ravel(Uniform(scope.use, given).terms(self.factor)), self.rows))
+            terms = ops.floats(take(ops.ravel(Uniform(scope.use, given).terms(self.factor, guarded)), self.rows))
             return terms.sum(keepdims=True) if together else terms
 
-        values = [variable.value(states) for variable, states in zip(present, grid)]
         logs = jax.vmap(terms)(values) if present else terms([])
-        return logs.reshape(*(variable.states for variable in present), -1)
+        return logs.reshape(*shape, 1 if together else len(self.rows))
+
+    def _single(self, present: Sequence[Variable]) -> bool:
+        return all(variable.elements == 1 for variable in present) and Stacked.suits(self.factor)
+
+
+_ranges = WeakKeyDictionary[Latent, tuple[int, int]]()  # so that a line of dependent ranges is followed once
 
 
 def finite(model: Model, latent: Latent) -> Variable:
     """The latent as a variable. Raises `Unproved` if its values have no bound."""
+    if latent not in _ranges:
+        _ranges[latent] = _range(model, latent)
+    return Variable(latent, *_ranges[latent])
+
+
+def _range(model: Model, latent: Latent) -> tuple[int, int]:
+    """The least value that any element can take, and the number of values from there to the greatest."""
     if not latent.discrete or not hasattr(latent.support, "low"):
         raise Unproved("its values are not a range of whole numbers")
     parents = [model.latents[name] for name in sorted(inputs_of(latent.support))]
@@ -101,10 +124,13 @@ def finite(model: Model, latent: Latent) -> Variable:
     for values in itertools.product(*ranges):
         given = {parent.name: np.full(parent.node.shape, value) for parent, value in zip(parents, values)}
         support = model.scope(given)(latent.support)
-        low, high = min(low, np.min(support.low)), max(high, np.max(support.high))
+        low = np.fmin.reduce(np.ceil(ops.floats(support.low)), None, initial=low)
+        high = np.fmax.reduce(np.floor(ops.floats(support.high)), None, initial=high)
+    if not latent.node.size:
+        return 0, 1
     if not math.isfinite(high - low):
         raise Unproved("it is a count with no upper bound")
-    return Variable(latent, int(low), int(high - low) + 1)
+    return int(low), max(1, int(high - low) + 1)
 
 
 def check_rows(model: Model, factor: Factor) -> None:
@@ -119,9 +145,10 @@ def check_rows(model: Model, factor: Factor) -> None:
     ranges = [range(variable.low, variable.low + variable.count) for variable in variables]
     for states in itertools.islice(itertools.product(*ranges), _MOST_BOUNDS):
         values = {variable.latent.name: np.array(state) for variable, state in zip(variables, states)}
+        if len(variables) == len(parents) and _valid(factor, model.scope(_filled(model, values))):
+            continue
         scope = _with_states(model, factor, values)
-        valid = all(np.all(holds) for _, holds in scope(factor.distribution).checks())
-        if not valid and all(variable.latent.prior.log_density(scope) > -np.inf for variable in variables):
+        if not _valid(factor, scope) and all(x.latent.prior.log_density(scope) > -np.inf for x in variables):
             raise invalid_row(model, factor, values)
 
 
@@ -133,13 +160,22 @@ def invalid_row(model: Model, factor: Factor, values: Mapping[str, np.ndarray]) 
 
 
 def _with_states(model: Model, factor: Factor, values: Mapping[str, np.ndarray]) -> Scope:
-    given = {name: np.resize(value, model.latents[name].node.shape) for name, value in values.items()}
-    return probe(model, np.random.default_rng(0), factor.inputs, given=given)
+    return probe(model, np.random.default_rng(0), factor.inputs, given=_filled(model, values))
+
+
+def _filled(model: Model, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: np.resize(value, model.latents[name].node.shape) for name, value in values.items()}
+
+
+def _valid(factor: Factor, scope: Scope) -> bool:
+    return all(np.all(holds) for _, holds in scope(factor.distribution).checks())
 
 
 def tables_of(factor: Factor, variables: Mapping[str, Variable]) -> Iterator[Table]:
     """The factor's rows, grouped by the variables that they involve."""
     n, index = math.prod(factor.shape), {}
+    if not n:
+        return
     for name in sorted(factor.inputs & variables.keys()):
         found = (
             np.zeros((1, n), int) if variables[name].elements == 1 else footprint(factor, variables[name].latent.node)
@@ -148,8 +184,6 @@ def tables_of(factor: Factor, variables: Mapping[str, Variable]) -> Iterator[Tab
             raise Unproved(f"each term of {factor.name!r} involves several elements of {name!r}")
         index[name] = found[0] if len(found) else np.full(n, -1)
     for names, rows in by_presence({name: elements >= 0 for name, elements in index.items()}):
-        if math.prod(variables[name].states for name in names) * n > MOST_ENTRIES:
-            raise Unproved(f"the table of {factor.name!r} would have more than {MOST_ENTRIES:,} entries")
         together = all(variables[name].elements == 1 for name in names)
         yield Table(factor, {name: index[name][rows[:1] if together else rows] for name in names}, rows)
 

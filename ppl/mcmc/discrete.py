@@ -1,5 +1,6 @@
 """Gibbs and Metropolis steps for a discrete latent, on as many of its elements at once as are independent."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -17,10 +18,14 @@ from ppl.structure.footprints import footprint
 from ppl.structure.forms import Unproved
 from ppl.structure.graph import Scope
 from ppl.structure.model import Factor, Latent, Model
+from ppl.structure.probes import probe
 from ppl.structure.segments import segment_sum
 from ppl.target.space import Space
+from ppl.target.target import Target
 
 _MOST_STATES = 1000  # of an element, to weigh them all
+_MOST_WIDTH, _TRIALS = 32, 100  # discrete numbers among which to look for a missed state, and how many looks
+_RARE = math.log(1e-3)  # odds at which a change may never be seen
 _IMPOSSIBLE = -1e30  # finite, so that a chain which starts on impossible values can count its way out of them
 
 
@@ -34,8 +39,7 @@ class Elements:
         self.model, self.latent, self.factors = model, latent, factors
         self.width = latent.node.shape[-1] if isinstance(latent.support, Counts) else 1
         self.count = latent.node.size // self.width
-        found = [footprint(factor, latent.node) for factor in factors]
-        self.footprints = [None if x is None else x // self.width for x in found]
+        self.footprints = [footprint(factor, latent.node, self.width) for factor in factors]
         self.colours = self._coloured()
         try:
             variable, rows = finite(model, latent), max(math.prod(factor.shape) for factor in factors)
@@ -58,18 +62,21 @@ class Elements:
             colours[element] = next(colour for colour in range(len(taken) + 1) if colour not in taken)
         return colours
 
-    def scores(self, given: dict, value: Any, colour: Any, factors: Sequence[Factor] | None = None) -> Any:
-        """For each element of this colour, the sum of the terms that involve it, with the latent at `value`."""
-        scope, total = Scope(given | {self.latent.node: value.reshape(self.latent.node.shape)}), np.zeros(self.count)
-        for factor, found in zip(self.factors, self.footprints):
-            if factors is None or factor in factors:
-                terms = ops.ravel(factor.terms(scope))
-                terms = ops.where(terms > _IMPOSSIBLE, terms, _IMPOSSIBLE)
-                if found is None:
-                    total = total + terms.sum()
-                elif len(found):
-                    owner = found[0] if len(found) == 1 else ops.where(colour == self.colours[found], found, -1).max(0)
-                    total = total + segment_sum(terms, owner, self.count, terms.shape)
+    def _terms(self, given: dict, value: Any) -> list[Any]:
+        """Each factor's terms, with the latent at `value`."""
+        scope = Scope(given | {self.latent.node: value.reshape(self.latent.node.shape)})
+        each = (ops.ravel(factor.terms(scope)) for factor in self.factors)
+        return [ops.where(terms > _IMPOSSIBLE, terms, _IMPOSSIBLE) for terms in each]
+
+    def _scores(self, each: Sequence[Any], colour: Any) -> Any:
+        """For each element of this colour, the sum of the terms that involve it."""
+        total = np.zeros(self.count)
+        for terms, found in zip(each, self.footprints):
+            if found is None:
+                total = total + terms.sum()
+            elif len(found):
+                owner = found[0] if len(found) == 1 else ops.where(colour == self.colours[found], found, -1).max(0)
+                total = total + segment_sum(terms, owner, self.count, terms.shape)
         return total
 
     def step(self, key: Any, scope: Scope, reach: np.ndarray) -> tuple[dict[str, Any], Any]:
@@ -81,7 +88,7 @@ class Elements:
             active, own = jnp.asarray(self.colours) == colour, jax.random.fold_in(key, colour)
 
             def trying(value: Any) -> Any:
-                return self.scores(given, jnp.where(active[:, None], value, current), colour)
+                return self._scores(self._terms(given, jnp.where(active[:, None], value, current)), colour)
 
             if self.states is not None:
                 chosen = choose(jax.vmap(trying)(self.states), jax.random.uniform(own, active.shape))
@@ -98,37 +105,38 @@ class Elements:
         return {self.latent.name: value.reshape(self.latent.node.shape)}, acceptance / self.count
 
     def frozen(self, space: Space, values: np.ndarray) -> list[str]:
-        """A fault if an element never moved, and only its ties to other discrete elements held it.
+        """A fault if an element never moved, and only tight ties to other discrete elements held it.
 
         Such ties can forbid every change of one element though a change of two is likely, and R-hat cannot see that.
         """
         draws, name = space.unpack(values[:, :: max(1, values.shape[1] // 4000)]), self.latent.name
         still = {x.name: (draws[x.name] == draws[x.name][:1, :1]).all((0, 1)) for x in space.latents if x.discrete}
-        stuck = still[name].reshape(self.count, -1).all(1)
-        if not stuck.any():
-            return []
-        loose = []
+        stuck, ties = still[name].reshape(self.count, self.width).all(1), []
         for factor, found in zip(self.factors, self.footprints):
             others = factor.inputs & still.keys() - {name}
             others |= {name} if self.count > 1 and (found is None or len(found) > 1) else set()
             table = factor.distribution is None or factor.support.discrete
-            if not (others and (table or any(still[other].any() for other in others))):
-                loose.append(factor)
-        if len(loose) == len(self.factors):
+            ties.append(bool(others) and (table or any(still[other].any() for other in others)))
+        if not (stuck.any() and any(ties)):
             return []
         given = dict(space.scope(values[0, -1]).values)
         current = given[self.latent.node].reshape(self.count, self.width)
-        shifts = np.eye(self.width, dtype=int) - np.roll(np.eye(self.width, dtype=int), 1, 1) * (self.width > 1)
-        rivals = (
-            [current * 0 + x for x in self.states]
-            if self.states is not None
-            else [current + x for x in (*shifts, *-shifts)]
-        )
-        for rival in rivals:
-            odds = self.scores(given, rival, 0, loose) - self.scores(given, current, 0, loose)
-            if np.any(stuck & (rival != current).any(1) & (odds > np.log(1e-3))):
+        now = self._terms(given, current)
+        for colour, rival in itertools.product(np.unique(self.colours[stuck]), self._rivals(current)):
+            active = stuck & (self.colours == colour)
+            changes = map(np.subtract, self._terms(given, np.where(active[:, None], rival, current)), now)
+            locks, rest = zip(*((tight := tie & (x < _RARE), np.where(tight, 0, x)) for tie, x in zip(ties, changes)))
+            if np.any(active & (self._scores(locks, colour) > 0) & (self._scores(rest, colour) > _RARE)):
                 return [f"the chains never moved {name!r}, which other discrete latents may have locked in place"]
         return []
+
+    def _rivals(self, current: np.ndarray) -> list[np.ndarray]:
+        """The values that are one step away."""
+        if self.states is not None:
+            return list(self.states)
+        one = np.eye(self.width, dtype=int)
+        shifts = [a - b for a, b in itertools.combinations(one, 2)] or list(one)
+        return [current + sign * shift for shift in shifts for sign in (1, -1)]
 
     def _jump(self, key: Any, reach: np.ndarray) -> Any:
         """Symmetric, with a length that is uniform on a log scale, so that no tuning is needed."""
@@ -138,3 +146,24 @@ class Elements:
             return jnp.where(first < 0.5, length, -length)
         source, sink = (jnp.floor(u * self.width) == np.arange(self.width) for u in (first, second))
         return length * (sink.astype(int) - source)
+
+
+def unreached(target: Target, values: np.ndarray) -> list[str]:
+    """A fault if some draw from the prior is a likely state that no chain has visited.
+
+    Where all latents are discrete, a state's odds against the commonest one say how many visits it should have had.
+    """
+    space, rng = target.space, np.random.default_rng(0)
+    if space.width > _MOST_WIDTH or not all(latent.discrete for latent in space.latents):
+        return []
+    draws = values[:, :: max(1, values.shape[1] // 4000)].reshape(-1, space.width)
+    states, visits = np.unique(draws, axis=0, return_counts=True)
+    per_visit = target.log_joint(space.scope(states[visits.argmax()])) - np.log(visits.max())
+    for _ in range(_TRIALS):
+        state = space.pack(probe(target.model, rng, space.names))
+        if (state == states).all(1).any():
+            continue
+        if target.log_joint(space.scope(state)) - per_visit > np.log(max(50, len(draws) / 50)):
+            where = ", ".join(f"{name} = {value.tolist()}" for name, value in space.unpack(state).items())
+            return [f"the chains never reached {where}, which is likely but cut off from where they were"]
+    return []

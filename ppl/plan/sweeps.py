@@ -12,7 +12,7 @@ from ppl.exact.conditional import Conditional
 from ppl.exact.elimination import Elimination
 from ppl.exact.tables import check_rows
 from ppl.mcmc import custom
-from ppl.mcmc.discrete import Elements
+from ppl.mcmc.discrete import Elements, unreached
 from ppl.mcmc.kernels import random_walk
 from ppl.mcmc.sweep import Move, Update, move, update
 from ppl.plan.finding import Finder
@@ -128,4 +128,8 @@ def _discrete(finder: Finder, target: Target, name: str, weigh: bool = True) -> 
         reach = 3 + np.abs(target.space.unpack(values)[name]).reshape(len(values), elements.count, -1).max((0, 2)) / 2
         return update(target, lambda key, scope: elements.step(key, scope, reach), rejects=elements.states is None)
 
-    return Part(decision, build, lambda values: elements.frozen(target.space, values))
+    def check(values: np.ndarray) -> list[str]:
+        first = name == target.space.names[0]  # one look at the joint state serves every latent
+        return elements.frozen(target.space, values) or (unreached(target, values) if first else [])
+
+    return Part(decision, build, check)

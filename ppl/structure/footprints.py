@@ -17,9 +17,12 @@ Footprint = np.ndarray | None
 _MOST_SLOTS, _MOST_ENTRIES = 32, 100_000_000
 
 
-def footprint(factor: Factor, source: Node) -> Footprint:
-    """The factor's footprint in a latent, with its elements flattened: `(slots, elements)`."""
-    shape, found = factor.shape, Footprints(source)
+def footprint(factor: Factor, source: Node, width: int = 1) -> Footprint:
+    """The factor's footprint in a latent, with its elements flattened: `(slots, elements)`.
+
+    Each run of `width` positions in the latent counts as one.
+    """
+    shape, found = factor.shape, Footprints(source, width)
     if factor.event_ranks is None:
         parts = [(symbolic(factor.terms), 0)]
     else:
@@ -36,16 +39,16 @@ def footprint(factor: Factor, source: Node) -> Footprint:
 class Footprints:
     """The footprints of nodes in one latent."""
 
-    def __init__(self, source: Node) -> None:
+    def __init__(self, source: Node, width: int = 1) -> None:
         self.names = source.inputs
-        self.known: dict[Node, Footprint] = {source: np.arange(source.size).reshape(1, *source.shape)}
-        self.everything = np.arange(source.size) if source.size <= _MOST_SLOTS else None
+        self.known: dict[Node, Footprint] = {source: np.arange(source.size).reshape(1, *source.shape) // width}
+        self.everything = np.arange(source.size // width) if source.size // width <= _MOST_SLOTS else None
 
     def __call__(self, node: Node) -> Footprint:
         for equation in equations([node], lambda node: node.inputs & self.names and node not in self.known):
             for result, found in zip(equation.results, self._apply(equation)):
                 if found is None and self.everything is not None:
-                    found = self.everything.reshape(-1, *[1] * len(result.shape))
+                    found = self.everything.reshape(len(self.everything), *[1] * len(result.shape))
                 self.known[result] = found
         return self.known.get(node, np.zeros((0, *[1] * len(node.shape)), int))
 

@@ -1,4 +1,4 @@
-"""Evaluating with every element of a latent at the same value, without repeating the work for each."""
+"""Scopes that evaluate a factor for many states of its latents, without repeating the work for each."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import numpy as np
 
 from ppl.dist import ops
 from ppl.structure import movement
-from ppl.structure.graph import Equation, Node, Symbolic, unbroadcast
+from ppl.structure.graph import Equation, Node, Scope, Symbolic, unbroadcast
 from ppl.structure.model import Factor
 from ppl.structure.numpy_rules import POINTWISE
 
@@ -36,8 +36,11 @@ class Uniform(Symbolic):
             return operation(_full(values[0], nodes[0]), indices)
         return operation(*map(_full, values, nodes))
 
-    def terms(self, factor: Factor) -> Any:
-        """`factor.terms`, with parameters that are whole only along their event axes."""
+    def terms(self, factor: Factor, guarded: bool = False) -> Any:
+        """`factor.terms`, with parameters that are whole only along their event axes.
+
+        If `guarded`, a term that is not finite has no gradient, where otherwise it could make NaN of all of it.
+        """
         nodes, structure = jax.tree.flatten((factor.distribution, factor.value))
         values = []
         for node, value, events in zip(nodes, self(nodes), factor.event_ranks or [len(node.shape) for node in nodes]):
@@ -45,7 +48,40 @@ class Uniform(Symbolic):
             shape = value.shape[:batch] + node.shape[batch:]
             values.append(value if value.shape == shape else ops.broadcast_to(value, shape))
         d, value = jax.tree.unflatten(structure, values)
+        terms = factor.terms_at(d, value, self(factor.weights))
+        if not guarded or factor.event_ranks is None:
+            return terms
+        values = [
+            ops.where(ops.isfinite(terms)[(..., *[None] * events)], x, jax.lax.stop_gradient(x)) if ops.traced(x) else x
+            for x, events in zip(values, factor.event_ranks)
+        ]
+        d, value = jax.tree.unflatten(structure, values)
         return factor.terms_at(d, value, self(factor.weights))
+
+
+class Stacked(Scope):
+    """A NumPy scope in which whatever an input reaches has a leading axis. For small arrays, it beats `vmap`."""
+
+    def _compute(self, equation: Equation) -> list[Any]:
+        operation, nodes, result = equation.operation, equation.operands, equation.results[0]
+        values = list(map(self._read, nodes))
+        if not result.inputs or (operation.name in POINTWISE and not result.shape):
+            return operation(*values)
+        rows = next(len(value) for value, node in zip(values, nodes) if node.inputs)
+        if operation.name == "squeeze":
+            return [values[0].reshape(rows, *result.shape)]
+        columns = (value if node.inputs else [value] * rows for value, node in zip(values, nodes))
+        return [np.stack(parts) for parts in zip(*(operation(*row) for row in zip(*columns)))]
+
+    @staticmethod
+    def suits(factor: Factor) -> bool:
+        """Whether the factor is a single term, so that the leading axis can serve as its batch axis."""
+        ranks = [len(node.shape) for node in jax.tree.leaves((factor.distribution, factor.value))]
+        return not factor.shape and factor.weights is None and ranks == factor.event_ranks
+
+    def terms(self, factor: Factor) -> Any:
+        d, value = self((factor.distribution, factor.value))
+        return value if d is None else d.log_prob(value)
 
 
 def _full(value: Any, node: Node) -> Any:

@@ -1,0 +1,140 @@
+"""Gibbs and Metropolis steps on discrete latents, against exact sums."""
+
+import itertools
+import tracemalloc
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from enumerated import enumerate_states
+from scipy import stats
+from scipy.special import softmax
+from truth import assert_mean
+
+import ppl
+from ppl import dist, observe, sample
+
+Y = np.array([0.3, 1.9, -0.4, 1.2, 0.7, 0.1])
+BIT = range(2)
+
+
+def parallel():
+    top = sample("top", dist.Bernoulli(0.4))
+    observe("y", dist.Normal(sample("z", dist.Binomial(2, 0.2 + 0.5 * top), 3), 1), Y.reshape(2, 3))
+
+
+def ising():
+    spins = 2 * sample("z", dist.Bernoulli(0.5), (2, 3)) - 1
+    ppl.factor("across", 0.4 * spins[:, 1:] * spins[:, :-1])
+    ppl.factor("down", 0.4 * spins[1:] * spins[:-1])
+    observe("y", dist.Normal(spins, 2), Y.reshape(2, 3))
+
+
+def multinomial():
+    counts = sample("z", dist.Multinomial(np.array([2, 0]), [0.2, 0.3, 0.5]))
+    observe("y", dist.Normal(counts, 1), Y.reshape(2, 3))
+
+
+def switching_chain():
+    top = sample("top", dist.Bernoulli(0.4))
+    steps = jnp.array([[[0.9, 0.1], [0.4, 0.6]], [[0.3, 0.7], [0.5, 0.5]]])[top]
+    observe("y", dist.Normal(sample("z", dist.MarkovChain([0.6, 0.4], steps, 5)), 1), Y[:5])
+
+
+@pytest.mark.parametrize(
+    ("model", "ranges", "words"),
+    [
+        (parallel, {"top": (BIT, ()), "z": (range(3), (3,))}, "All its elements move at once"),
+        (ising, {"z": (BIT, (2, 3))}, "in 2 groups"),
+        (multinomial, {"z": (range(3), (2, 3))}, "All its elements move at once"),
+        (switching_chain, {"top": (BIT, ()), "z": (BIT, (5,))}, "forward algorithm"),
+    ],
+)
+def test_gibbs_matches_enumeration(model, ranges, words):
+    post = ppl.infer(model, method="gibbs", seed=0)
+    with jax.enable_x64(True):
+        states, probabilities, _ = enumerate_states(model, ranges)
+    known = np.hstack([x.reshape(len(x), -1) for x in states.values()])
+    drawn = np.concatenate([post[name].reshape(*post[name].shape[:2], -1) for name in states], 2)
+    assert words in " ".join(str(post.plan).split())
+    assert_mean(drawn[..., None] * drawn[..., None, :], np.einsum("s,si,sj->ij", probabilities, known, known))
+
+
+def test_elements_that_all_share_a_term_move_in_turn():
+    def model():
+        observe("y", dist.Normal(sample("z", dist.Bernoulli(0.3), 40).sum(), 2), 20.0)
+
+    post, total = ppl.infer(model, seed=0), np.arange(41)
+    weights = softmax(stats.binom.logpmf(total, 40, 0.3) + stats.norm.logpdf(20, total, 2))
+    assert post.plan.method["z"] == "gibbs"
+    assert_mean(post["z"].sum(-1)[..., None] ** np.array([1, 2]), weights @ total[:, None] ** np.array([1, 2]))
+
+
+def test_n_mixture_whose_prior_draws_are_impossible():
+    counts = np.array([[31, 28, 35], [0, 1, 0], [12, 9, 14], [55, 60, 52]])
+
+    def model():
+        p = sample("p", dist.Beta(20, 20))
+        observe("y", dist.Binomial(sample("n", dist.Poisson(10.0), 4)[:, None], p), counts)
+
+    post, n, p = ppl.infer(model, seed=0), np.arange(150), np.linspace(0.2, 0.995, 200)
+    joint = stats.poisson.pmf(n, 10) * stats.binom.pmf(counts[..., None, None], n, p[:, None]).prod(1)
+    weights = softmax(stats.beta.logpdf(p, 20, 20) + np.log(joint.sum(-1) + 1e-300).sum(0))
+    assert_mean(post["p"], weights @ p)
+    assert_mean(post["n"], joint @ n / (joint.sum(-1) + 1e-300) @ weights)
+
+
+@pytest.mark.parametrize("leak", [0, 1e-9])
+def test_chains_that_freeze_alike_have_not_converged(leak):
+    def model():
+        a, b = sample("a", dist.Bernoulli(0.3)), sample("b", dist.Bernoulli(0.6))
+        observe("differ", dist.Bernoulli(jnp.where(a != b, 1.0, leak)), 1)
+
+    with pytest.warns(ppl.ConvergenceWarning, match="never moved"):
+        assert not ppl.infer(model, method="gibbs", init={"a": 0, "b": 1}, draws=300, seed=0).converged
+
+
+def test_chains_confined_to_some_of_the_values_have_not_converged():
+    def model():
+        a, b = sample("a", dist.DiscreteUniform(0, 3)), sample("b", dist.DiscreteUniform(0, 3))
+        observe("same_half", dist.Bernoulli(1.0 * (a // 2 == b // 2)), 1)
+
+    with pytest.warns(ppl.ConvergenceWarning, match="never reached"):
+        assert not ppl.infer(model, method="gibbs", init={"a": 0, "b": 1}, draws=300, seed=0).converged
+
+
+def test_elements_held_by_many_loose_ties_are_not_frozen():
+    def model():
+        z = sample("z", dist.Bernoulli(0.5), 7)
+        ppl.factor("star", 3.0 * (z[1:] == z[0]))
+        observe("y", dist.Bernoulli(jnp.where(z[1:] == 1, 0.9, 0.1)), np.ones(6))
+
+    post = ppl.infer(model, method="gibbs", init={"z": np.ones(7, int)}, draws=1000, seed=0)
+    assert post.converged and post["z"][..., 0].all()
+
+
+def test_an_elimination_past_the_memory_limit_falls_back_before_allocating():
+    def model():
+        spins = [sample(f"z{i}", dist.DiscreteUniform(0, 39)) for i in range(6)]
+        for i, j in itertools.combinations(range(6), 2):
+            ppl.factor(f"tie{i}{j}", -((spins[i] - spins[j]) ** 2) / 4000)
+
+    tracemalloc.start()
+    try:
+        plan, peak = ppl.explain(model), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert set(plan.method.values()) == {"gibbs"} and "67,108,864" in str(plan)
+    assert peak < 50e6
+    with pytest.raises(ppl.ModelError, match="67,108,864"):
+        ppl.infer(model, method="exact")
+    assert_mean(ppl.infer(model, seed=0)["z0"], 19.5)
+
+
+def test_gibbs_refuses_a_row_that_does_not_sum_to_one():
+    def model():
+        observe("gauge", dist.Categorical(jnp.array([[0.8, 0.2], [0.5, 0.7]])[sample("z", dist.Bernoulli(0.01))]), 1)
+
+    with pytest.raises(ppl.ModelError, match="gauge"):
+        ppl.infer(model, method="gibbs")

@@ -4,18 +4,19 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 
 from ppl.approx.clock import Clock
-from ppl.core.data import Coding, bind, coding_of
+from ppl.core.data import bind, coding_of
 from ppl.core.sites import ModelFunction
 from ppl.errors import ConvergenceWarning
 from ppl.exact.carrying import carry, resumed
-from ppl.infer.sampling import sample
+from ppl.infer.sampling import solve
 from ppl.infer.settings import Settings, chain_inits, chosen_seed, kept_names, positive, whole
+from ppl.infer.source import Source, wide
 from ppl.plan.choice import first_choice, routes
 from ppl.plan.plan import Plan
 from ppl.plan.route import Route
@@ -23,6 +24,7 @@ from ppl.results.marginals import Marginals
 from ppl.results.posterior import Posterior
 from ppl.structure.checks import checked_model
 from ppl.structure.model import Model
+from ppl.structure.tracing import Traced, private
 from ppl.target.draws import Draws
 
 
@@ -45,10 +47,10 @@ def infer(
     chains = whole("chains", chains, 1) or 4
     options = whole("draws", draws, 1), whole("warmup", warmup, 0), chosen_seed(seed), positive("min_ess", min_ess)
     with jax.enable_x64(True), Clock(positive("max_seconds", max_seconds), progress) as clock:
-        arguments = bind(model, data)
-        traced = checked_model(model, arguments)
+        arguments = private(bind(model, data))
+        traced = cast(Traced, checked_model(model, arguments))
         settings = Settings(chains, *options, chain_inits(traced, init, chains), kept_names(traced, keep))
-        post = _fit(model, coding_of(arguments), traced, method, settings, clock)
+        post = _fit(Source(model, arguments, traced, settings), traced, method, clock)
     if not post.converged:
         warnings.warn(post.notice, ConvergenceWarning, stacklevel=2)
     return post
@@ -61,36 +63,37 @@ def explain(model: ModelFunction, data: Any = None, *, method: Any = "auto") -> 
 
 
 @np.errstate(all="ignore")
-def _fit(
-    function: ModelFunction, coding: Coding, model: Model, method: Any, settings: Settings, clock: Clock
-) -> Posterior:
-    route = next(routes(model, method))
-    if route.target.space.names:
-        run = sample(route, method, settings, clock)
+def _fit(source: Source, model: Model, method: Any, clock: Clock) -> Posterior:
+    settings, proper = source.settings, all(latent.proper for latent in model.latents.values())
+    route, run = solve(model, method, settings, clock)
+    if run is not None:
         plan = Plan((*run.decisions, *route.decisions), (*route.notes, *run.notes))
-        post = _posterior(route, run.values, plan, settings)
+        post = _posterior(route, run.values, plan, source)
+        if run.evidence and proper and not run.faults:
+            post = replace(post, log_evidence=run.evidence[0], log_evidence_error=run.evidence[1])
         return replace(post, faults=run.faults, acceptance_rate=run.acceptance_rate)
-    log_total, proper = route.log_total, all(latent.proper for latent in model.latents.values())
+    log_total = route.log_total
+    source = replace(source, carry=partial(carry, route.model, route.blocks, log_total))
     length = max(settings.first_draws(), int(np.ceil(settings.min_ess / settings.chains)))
-    post = _posterior(route, np.empty((settings.chains, length, 0)), Plan(route.decisions, route.notes), settings)
-    update = partial(_update, function, coding, route, settings)
-    return replace(
-        post, log_evidence=log_total if proper else None, log_evidence_error=0.0 if proper else None, _update=update
-    )
+    post = _posterior(route, np.empty((settings.chains, length, 0)), Plan(route.decisions, route.notes), source)
+    if proper:
+        post = replace(post, log_evidence=log_total, log_evidence_error=0.0)
+    return replace(post, _update=partial(update, source))
 
 
-def _posterior(route: Route, values: np.ndarray, plan: Plan, settings: Settings) -> Posterior:
+def _posterior(route: Route, values: np.ndarray, plan: Plan, source: Source) -> Posterior:
+    settings = source.settings
     draws = Draws(route.model, values.shape[:2], route.target.space.unpack(values), route.blocks, settings.seed)
     kept = draws if settings.keep is None else {name: draws[name].copy() for name in settings.keep}
-    return Posterior(kept, route.model.labels, plan, settings.seed, exact=Marginals(route))
+    return Posterior(kept, route.model.labels, plan, settings.seed, source, exact=Marginals(route))
 
 
-def _update(
-    function: ModelFunction, coding: Coding, route: Route, settings: Settings, data: Any, seed: int | None
-) -> Posterior:
+def update(source: Source, data: Any, seed: int | None) -> Posterior:
     """Unless a seed is given, it follows from the last one, so that a seeded series of updates can be repeated."""
+    assert source.carry is not None
+    function, settings = source.model()[0], source.settings
     settings = replace(settings, seed=(settings.seed + 1) % 2**63 if seed is None else chosen_seed(seed))
-    with jax.enable_x64(True), np.errstate(all="ignore"):
-        arguments = bind(function, data, coding)
-        model = resumed(checked_model(function, arguments), carry(route.model, route.blocks, route.log_total))
-        return _fit(function, coding_of(arguments), model, "exact", settings, Clock())
+    with wide():
+        arguments = private(bind(function, data, coding_of(source.arguments)))
+        traced = cast(Traced, checked_model(function, arguments))
+        return _fit(Source(function, arguments, traced, settings), resumed(traced, source.carry()), "exact", Clock())

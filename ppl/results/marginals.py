@@ -1,12 +1,13 @@
 """`post.exact`: the marginal posteriors that have a closed form, worked out on first use."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
 import jax
 import numpy as np
 
+from ppl import dist
 from ppl.errors import ModelError
 from ppl.exact.elimination import Elimination
 from ppl.exact.scaled import Scale
@@ -48,9 +49,7 @@ class Marginals(Mapping[Any, Any]):
     def __getitem__(self, key: Any) -> Any:
         for name in key if isinstance(key, tuple) else [key]:
             if name not in self:
-                raise UnknownSiteError(
-                    f"There is no closed form for {name!r}; print post.plan to see why, and use its draws."
-                )
+                raise _not_closed(name)
         with jax.enable_x64(True), np.errstate(all="ignore"):
             if isinstance(key, tuple):
                 return self._joint(key)
@@ -70,3 +69,29 @@ class Marginals(Mapping[Any, Any]):
         order = [name for group in groups.values() for name in group]
         table = reduce(np.multiply.outer, (block.joint(group) for block, group in groups.items()))
         return table.transpose([order.index(name) for name in names])
+
+
+class Closed(dict[Any, Any]):
+    """Marginals that have been worked out already. `joint(names)` gives the table of several, if that can be had."""
+
+    joint: Callable[[tuple], np.ndarray] | None = None
+
+    def __missing__(self, key: Any) -> Any:
+        if isinstance(key, tuple) and self.joint is not None:
+            return self.joint(key)
+        raise _not_closed(key)
+
+
+def _not_closed(name: Any) -> UnknownSiteError:
+    return UnknownSiteError(f"There is no closed form for {name!r}; print post.plan to see why, and use its draws.")
+
+
+def elementwise(d: Any) -> Any:
+    """The marginals of a distribution's single numbers, where those are of a known family."""
+    if isinstance(d, dist.MultivariateNormal | dist.GaussianRandomWalk):
+        return dist.Normal(d.mean, np.sqrt(d.variance))
+    if isinstance(d, dist.MultivariateStudentT):
+        return dist.StudentT(np.asarray(d.df)[..., None], d.loc, np.linalg.norm(d.scale_tril, axis=-1))
+    if isinstance(d, dist.Dirichlet) and d.event_shape != (1,):
+        return dist.Beta(d.concentration, d.concentration.sum(-1, keepdims=True) - d.concentration)
+    return None if d.event_shape else d

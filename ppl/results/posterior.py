@@ -1,16 +1,37 @@
 """The result of a fit."""
 
+import html
+import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, Protocol
 
 import numpy as np
 
-from ppl import dist
 from ppl.errors import ModelError
 from ppl.plan.plan import Plan
-from ppl.results.marginals import UnknownSiteError
+from ppl.results import export, pictures, storage
+from ppl.results.marginals import UnknownSiteError, elementwise
 from ppl.results.summary import Summary, summarise
+
+_MOST_SHOWN = 2000  # numbers in the sites that a notebook summarises unasked
+
+
+class Source(Protocol):
+    """The model and data behind a posterior."""
+
+    @property
+    def outline(self) -> export.Outline: ...
+
+    @property
+    def runnable(self) -> bool: ...
+
+    def predict(self, post: "Posterior", data: Any, seed: int | None) -> Any: ...
+
+    def log_likelihood(self, post: "Posterior", data: Any) -> dict[str, np.ndarray]: ...
+
+    def state(self) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,6 +42,7 @@ class Posterior(Mapping[str, np.ndarray]):
     labels: Mapping[str, tuple[tuple | None, ...]]  # for each axis of each site, its labels or None
     plan: Plan
     seed: int
+    _source: Source
     faults: tuple[str, ...] = ()  # why the fit has not converged
     acceptance_rate: float | None = None
     exact: Mapping[Any, Any] = field(default_factory=dict)  # marginals in closed form; for several names, their table
@@ -56,7 +78,7 @@ class Posterior(Mapping[str, np.ndarray]):
         """The ends of the equal-tailed interval that holds `prob` of the posterior."""
         if not 0 < prob < 1:
             raise ModelError(f"prob is {prob}, but it is the interval's probability. Pass a value such as 0.9.")
-        if name in self.exact and (d := _elementwise(self.exact[name])) is not None:
+        if name in self.exact and (d := elementwise(self.exact[name])) is not None:
             return d.icdf((1 - prob) / 2), d.icdf((1 + prob) / 2)
         draws = self[name]
         pooled = draws.reshape(draws.shape[0] * draws.shape[1], *draws.shape[2:])
@@ -84,6 +106,63 @@ class Posterior(Mapping[str, np.ndarray]):
             )
         return self._update(data, seed)
 
+    def predict(self, data: Any = None, seed: int | None = None) -> Any:
+        """The posterior predictive: a mapping from name to draws `(chains, draws, ...)`, with `.exact` and `.labels`.
+
+        Observed sites are drawn afresh, so `data` may leave them out. Known groups keep their draws, while new
+        groups and the latents of new rows are drawn from their parents. Without `data`, the fit's rows are replicated.
+        """
+        return self._source.predict(self, data, seed)
+
+    def log_likelihood(self, data: Any = None) -> dict[str, np.ndarray]:
+        """The log-density of each observation, `(chains, draws, ...)`, with its own discrete latents summed out.
+
+        Missing observations have 0.
+        """
+        return self._source.log_likelihood(self, data)
+
+    def to_arviz(self) -> Any:
+        """A `DataTree` with the posterior, observed data, log-likelihood and posterior predictive."""
+        groups: dict[str, Mapping[str, np.ndarray]] = {"posterior": self}
+        if self._source.outline.observed and self._source.runnable:
+            for group, make in ("log_likelihood", self.log_likelihood), ("posterior_predictive", self._replicates):
+                try:
+                    groups[group] = make()
+                except ModelError as error:
+                    warnings.warn(f"The group {group} is left out. {error}", stacklevel=2)
+        return self._tree(groups)
+
+    def plot(self, *names: str, kind: str = "trace", **options: Any) -> Any:
+        """Draw the named sites with ArviZ, which is given the `options`, and return its `PlotCollection`.
+
+        `kind` is "trace" for densities and traces, "forest" for labelled intervals, or "predictive" for the
+        observed data among their replicates.
+        """
+        pictures.require(kind)
+        if kind == "predictive":
+            tree = self._tree({"posterior_predictive": self._replicates(*names)})
+        else:
+            names = names or pictures.chosen(self._source.outline.sizes, self, kind)
+            tree = self._tree({"posterior": {name: self[name] for name in names}})
+        return pictures.draw(tree, kind, self.notice, options)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write a NetCDF file, which `ppl.load` and ArviZ both open. It includes the data of the fit."""
+        plain = {part.name: getattr(self, part.name) for part in fields(self) if not part.name.startswith("_")}
+        exact = {name: d for name, d in self.exact.items() if storage.storable(d)}
+        state = {"posterior": plain | {"exact": exact}, "source": self._source.state()}
+        storage.write(path, self._tree({"posterior": self}), list(self), state)
+
+    def _replicates(self, *names: str) -> dict[str, np.ndarray]:
+        observed = self._source.outline.observed
+        if not observed or set(names) - observed.keys():
+            raise ModelError(f"A predictive check needs observed sites, and the model's are {list(observed)[:30]}.")
+        predicted = self.predict(seed=self.seed)
+        return {name: predicted[name] for name in names or observed}
+
+    def _tree(self, groups: Mapping[str, Mapping[str, np.ndarray]]) -> Any:
+        return export.tree(groups, self._source.outline, self.labels, self.notice)
+
     @property
     def notice(self) -> str:
         """Why the fit has not converged, as a sentence; empty if it has."""
@@ -93,18 +172,14 @@ class Posterior(Mapping[str, np.ndarray]):
         names = ", ".join(list(self)[:20]) + ", ..." * (len(self) > 20)
         return f"<Posterior of {names}. {self.notice or 'Converged.'}>"
 
+    def _repr_html_(self) -> str:
+        names = [name for name in self if self._source.outline.sizes[name] <= _MOST_SHOWN][:50]
+        table = self.summary(*names)._repr_html_() if names else ""
+        rest = "<p>Some sites are not shown; see <code>summary()</code>.</p>" * (len(names) < len(self))
+        verdict = self.notice * (not names) or ("Converged." if self.converged else "")
+        return f"<p><b>Posterior.</b> {html.escape(verdict)}</p>{table}{rest}{self.plan._repr_html_()}"
+
     def _known(self, name: str) -> str:
         if name not in self._draws:
             raise UnknownSiteError(f"The posterior has no site {name!r}. It holds {list(self)[:30]}.")
         return name
-
-
-def _elementwise(d: Any) -> Any:
-    """The marginals of a distribution's single numbers, where those are of a known family."""
-    if isinstance(d, dist.MultivariateNormal | dist.GaussianRandomWalk):
-        return dist.Normal(d.mean, np.sqrt(d.variance))
-    if isinstance(d, dist.MultivariateStudentT):
-        return dist.StudentT(np.asarray(d.df)[..., None], d.loc, np.linalg.norm(d.scale_tril, axis=-1))
-    if isinstance(d, dist.Dirichlet) and d.event_shape != (1,):
-        return dist.Beta(d.concentration, d.concentration.sum(-1, keepdims=True) - d.concentration)
-    return None if d.event_shape else d

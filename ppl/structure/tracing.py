@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from ppl import dist
-from ppl.core.data import as_array
+from ppl.core.data import Column, as_array
 from ppl.core.density import explained
 from ppl.core.effects import Trace
-from ppl.core.sites import ModelFunction, Site, isolated
+from ppl.core.sites import ModelFunction, Plate, Site, isolated
 from ppl.dist import ops
 from ppl.dist.adapter import NumPyro
 from ppl.errors import ModelError
@@ -23,7 +23,43 @@ from ppl.structure.model import Factor, Latent, Model
 _truly_narrow: set[tuple[int, ...]] = set()  # the shapes of arrays that are float32 by the user's choice
 
 
-def trace_model(function: ModelFunction, arguments: Mapping[str, Any], *, predictive: bool = False) -> Model:
+@dataclass(frozen=True, eq=False)
+class Traced(Model):
+    """A model, with what only the analysis of a fit needs to know."""
+
+    axes: Mapping[str, tuple[str | None, ...]]  # for each axis of each site, the name of its plate
+    observed: Mapping[str, np.ndarray | None]  # for each observed site, which of its entries are missing, if any
+
+
+class _Private(np.ndarray):
+    """Memory that the user cannot reach."""
+
+
+def private(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments with a copy in place of each view of the user's arrays. A trace does not copy these again."""
+
+    def own(value: Any) -> Any:
+        if isinstance(value, dict):
+            return private(value)
+        if type(value) in (list, tuple):
+            return type(value)(map(own, value))
+        if not isinstance(value, Column):
+            return value
+        memory = _Private(value.shape, value.dtype)
+        memory[...] = value
+        copy = memory.view(Column)
+        vars(copy).update(vars(value))
+        copy.flags.writeable = False
+        return copy
+
+    return {name: own(value) for name, value in arguments.items()}
+
+
+def _is_private(array: Any) -> bool:
+    return isinstance(array, _Private) or (isinstance(array, np.ndarray) and _is_private(array.base))
+
+
+def trace_model(function: ModelFunction, arguments: Mapping[str, Any], *, predictive: bool = False) -> Traced:
     """Trace the model. If `predictive`, its observed sites become latents shaped like their data."""
     folded: dict[str, np.ndarray] = {}
     while True:
@@ -46,10 +82,13 @@ class _Tracer(Trace):
         self.use, self.predictive, self.folded = use, predictive, folded
         self.unknown: dict[str, Node] = {}
         self.incomplete: dict[str, np.ndarray] = {}
+        self.observed: dict[str, np.ndarray | None] = {}
         self.invalid = False  # whether NumPy has made a NaN out of numbers
 
     def process(self, site: Site) -> Site:
         d = site.distribution
+        if site.kind == "observed":
+            self.observed[site.name] = None
         if site.kind == "observed" and self.predictive:
             site = replace(site, kind="latent", value=None)
         if site.kind == "latent" and site.value is None:
@@ -59,6 +98,7 @@ class _Tracer(Trace):
             return site
         self.incomplete[site.name] = value
         value, missing = np.asarray(value), _missing(site, np.asarray(value))
+        self.observed[site.name] = missing
         unknown = self._declare(site, (int(missing.sum()), *value.shape[missing.ndim :]))
         order = np.maximum(np.cumsum(missing).reshape(missing.shape) - 1, 0)
         blank = np.isnan(value)
@@ -118,7 +158,8 @@ def _run(
         statements, nodes = attempt()
         _truly_narrow.update(node.shape for node in nodes if node.narrowed)
     for node in nodes:
-        if isinstance(node.value, np.ndarray):  # lazy draws must not see the user's later edits
+        # Lazy draws must not see the user's later edits.
+        if isinstance(node.value, np.ndarray) and not (node.value.flags.c_contiguous and _is_private(node.value)):
             node.value = np.broadcast_to(unbroadcast(node.value).copy(), node.shape)
     return tracers[-1], statements
 
@@ -168,7 +209,7 @@ def _select(d: Any, shape: tuple[int, ...], chosen: np.ndarray) -> Any:
     return jax.tree.unflatten(structure, map(pick, given, jax.tree.leaves(d.expand(shape))))
 
 
-def _assemble(tracer: _Tracer, statements: Mapping[str, dict]) -> Model:
+def _assemble(tracer: _Tracer, statements: Mapping[str, dict]) -> Traced:
     # Missing entries are latent only if something other than their own site reads them.
     read = set[str]()
     for name, site in reversed(tracer.sites.items()):
@@ -176,7 +217,7 @@ def _assemble(tracer: _Tracer, statements: Mapping[str, dict]) -> Model:
         read |= parts["value"].inputs if site.kind == "deterministic" else parts["factor"].inputs
         if name in tracer.incomplete and name in read:
             read |= inputs_of(parts["prior"])
-    latents, factors, outputs, labels = {}, [], {}, {}
+    latents, factors, outputs, labels, axes = {}, [], {}, {}, {}
     for name, site in tracer.sites.items():
         parts = statements[name]
         if not all(np.issubdtype(node.dtype, np.number) or node.dtype == bool for node in jax.tree.leaves(parts)):
@@ -191,11 +232,13 @@ def _assemble(tracer: _Tracer, statements: Mapping[str, dict]) -> Model:
             factors += [prior] * ("prior" in parts)
         if name in latents or site.kind in ("deterministic", "latent"):
             outputs[name] = parts["value"]
-        labels[name] = _labels(site, parts["value"].shape)
+        plates = _plates(site, parts["value"].shape)
+        labels[name] = tuple(plate.labels if plate else None for plate in plates)
+        axes[name] = tuple(plate.name if plate else None for plate in plates)
     missing = {name: int(np.isnan(value).sum()) for name, value in tracer.incomplete.items()}
-    return Model(latents, tuple(factors), outputs, labels, missing)
+    return Traced(latents, tuple(factors), outputs, labels, missing, axes, tracer.observed)
 
 
-def _labels(site: Site, shape: tuple[int, ...]) -> tuple[tuple | None, ...]:
-    named = [plate.labels if plate.size == n else None for plate, n in zip(site.plates, shape)]
+def _plates(site: Site, shape: tuple[int, ...]) -> tuple[Plate | None, ...]:
+    named = [plate if plate.size == n else None for plate, n in zip(site.plates, shape)]
     return (*named, *[None] * (len(shape) - len(named)))

@@ -1,0 +1,178 @@
+"""How new data relate to those of a fit: which arguments they may omit, and which latents belong to rows."""
+
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl.core.data import Column, bind, coding_of
+from ppl.core.sites import ModelFunction
+from ppl.errors import ModelError
+from ppl.infer.fingerprints import difference, fingerprint, terms
+from ppl.structure.footprints import footprint
+from ppl.structure.graph import equations, value_of
+from ppl.structure.tracing import Traced, private, trace_model
+
+Arguments = Mapping[str, Any]
+
+
+def same_data(old: Arguments, new: Arguments) -> bool:
+    (ours, structure), (theirs, other) = jax.tree.flatten(dict(old)), jax.tree.flatten(dict(new))
+    return (structure, coding_of(old)) == (other, coding_of(new)) and all(
+        np.array_equal(np.asarray(a), np.asarray(b), equal_nan=True)
+        if isinstance(a, Column | float)
+        else a is b or (np.isscalar(b) and a == b)
+        for a, b in zip(ours, theirs)
+    )
+
+
+class NewRows:
+    """New `data` for a model that was fitted to the arguments `old`."""
+
+    def __init__(self, function: ModelFunction, old: Arguments, data: Any) -> None:
+        self.function, self.old, self.before = function, old, trace_model(function, old, predictive=True)
+        given = private(bind(partial(function, **dict.fromkeys(old)), data, coding_of(old)))
+        for name in given.keys() & old.keys():
+            _check_column(name, old[name], given[name])
+        absent = [name for name in old if given.get(name) is None]
+        self.arguments = given | {name: self._stand_in(name, given) for name in absent}
+
+    def _stand_in(self, name: str, given: Arguments) -> Any:
+        """Blanks for an outcome that the new data omit. Any other single value stays what it was."""
+        value, blank = self.old[name], None
+        if isinstance(value, Column | int | float | np.number):
+            blank = self._trace({**self.old, name: _blanks(value, np.shape(value))})
+        if blank is not None and not difference(fingerprint(self.before), fingerprint(blank)):
+            rows = {_rows(given.get(key)) for key, x in self.old.items() if _rows(x) == _rows(value)} - {None}
+            if isinstance(value, Column) and value.ndim and len(rows) == 1:
+                return _blanks(value, (*rows, *value.shape[1:]))
+            return None if name in given or np.ndim(value) else np.nan
+        if name in given:
+            return None
+        if any(isinstance(leaf, Column) for leaf in jax.tree.leaves(value)):
+            raise ModelError(f"The new data lack {name!r}, which the model needs for more than an outcome. Add it.")
+        return value
+
+    def row_latents(self, after: Traced) -> set[str]:
+        """The latents whose shape follows the number of rows. `after` is the predictive trace of the new data.
+
+        They show when the old and new rows are stacked, as does a model in which rows affect one another.
+        """
+        found = set[str]()
+        for old_first, new_first in self._stacked():
+            _require_separate_rows(self.before, old_first)
+            _require_separate_rows(after, new_first)
+            found |= _reshaped(self.before, old_first)
+        found = {name for name in found - self.before.observed.keys() if not any(self.before.labels[name])}
+        found -= self.indexed() if found else set()
+        for name in found:
+            _require_own_rows(self.before, name)
+        return found
+
+    def indexed(self) -> set[str]:
+        """The latents that a column of the data indexes."""
+        columns = [x for x in jax.tree.leaves(dict(self.old)) if isinstance(x, Column) and x.dtype.kind == "i"]
+        names = set[str]()
+        for equation in equations(jax.tree.leaves(self.before.factors), lambda node: node.inputs):
+            if equation.operation.name == "gather" and not (index := equation.operands[1]).inputs:
+                for codes in np.moveaxis(value_of(index), -1, 0):
+                    if any(
+                        x.size == codes.size and np.ptp(np.ravel(x) - codes.ravel()) == 0 for x in columns if x.size
+                    ):
+                        names |= equation.operands[0].inputs
+        return names
+
+    def _stacked(self) -> Iterator[tuple[Traced, Traced | None]]:
+        """For each table in the data, the traces of its old rows followed by its new ones, and the reverse."""
+        for rows in sorted({_rows(x) for x in jax.tree.leaves(dict(self.old))} - {None}):  # type: ignore[type-var]
+            for counts in False, True:
+                first = self._trace_stack(rows, counts, 1)
+                if first is not None and _reshaped(self.before, first) & first.observed.keys():
+                    yield first, self._trace_stack(rows, counts, -1)
+                    break
+
+    def _trace_stack(self, rows: int | None, counts: bool, order: int) -> Traced | None:
+        """With `counts`, a whole number that equals the number of rows is taken to be that number."""
+
+        def stack(old: Any, new: Any) -> Any:
+            if counts and isinstance(old, int | np.integer) and old == rows:
+                return old + new
+            if _rows(old) != rows:
+                return old if order == 1 or new is None else new
+            new = old if new is None else new
+            both = np.concatenate([np.asarray(old), np.reshape(new, (-1, *old.shape[1:]))][::order]).view(Column)
+            vars(both).update(vars(new if isinstance(new, Column) else old))
+            return both
+
+        try:
+            return self._trace({name: jax.tree.map(stack, x, self.arguments[name]) for name, x in self.old.items()})
+        except (ValueError, TypeError):  # the old and new arguments are not alike
+            return None
+
+    def _trace(self, arguments: Arguments) -> Traced | None:
+        try:
+            return trace_model(self.function, arguments, predictive=True)
+        except Exception:  # the model, which can raise anything, does not take these made-up arguments
+            return None
+
+
+def _rows(value: Any) -> int | None:
+    return len(value) if isinstance(value, Column) and value.ndim else None
+
+
+def _blanks(like: Any, shape: tuple[int, ...]) -> Any:
+    if not isinstance(like, Column):
+        return np.nan
+    column = np.full(shape, np.nan).view(Column)
+    vars(column).update(vars(like))
+    return column
+
+
+def _check_column(name: str, old: Any, new: Any) -> None:
+    if not (isinstance(old, Column) and isinstance(new, Column)):
+        return
+    if new.labels and old.labels is None:
+        raise ModelError(f"{name!r} holds labels such as {new.labels[0]!r}, but was fitted as numbers. Pass numbers.")
+    if hasattr(old, "columns") and getattr(new, "columns", old.columns) != old.columns:
+        raise ModelError(f"{name!r} has the columns {new.columns}. Give it those of the fit, in order: {old.columns}.")
+
+
+def _reshaped(one: Traced, other: Traced) -> set[str]:
+    shared: Collection[str] = one.latents.keys() & other.latents.keys()
+    return {name for name in shared if one.latents[name].node.shape != other.latents[name].node.shape}
+
+
+def _require_separate_rows(alone: Traced, followed: Traced | None) -> None:
+    """Raise if the distribution of some rows changes when more rows follow them."""
+    if followed is None:
+        return
+    reshaped, longer = _reshaped(alone, followed), dict(zip((f.name for f in followed.factors), terms(followed)))
+    for factor, values in zip(alone.factors, terms(alone)):
+        if factor.name not in reshaped or any(alone.labels[factor.name]) or values.ndim != longer[factor.name].ndim:
+            continue
+        start = longer[factor.name][tuple(map(slice, values.shape))]
+        if values.ndim and start.shape == values.shape and not np.allclose(values, start, 1e-6, 1e-9, equal_nan=True):
+            raise ModelError(
+                f"Each row of site {factor.name!r} depends on the other rows, as when the model centres or scales a "
+                "column by its own mean, sd or range, so the fit does not apply to new rows. Transform the column "
+                "outside the model, with the same constants for both tables; or refit with the new rows added and "
+                "their outcomes NaN, and call predict() without data."
+            )
+
+
+def _require_own_rows(model: Traced, name: str) -> None:
+    """Raise if a latent that grows with the data ties its rows together, as the states of a time series do."""
+    node = model.latents[name].node
+    tied = not model.latents[name].prior.shape
+    for factor in model.factors:
+        if name in factor.inputs and factor.name != name and node.size and not tied:
+            found = footprint(factor, node)
+            rows = None if found is None else found // (node.size // node.shape[0])
+            tied = rows is None or bool(np.any((rows >= 0) & (rows != rows.max(0, initial=-1))))
+    if tied:
+        raise ModelError(
+            f"Site {name!r} runs along the rows of the data, so its draws say nothing of other rows. To forecast, "
+            "pad the observations with NaN, refit, and call predict() without data."
+        )

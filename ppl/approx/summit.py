@@ -1,9 +1,7 @@
 """The highest point of a density in the model's own parameters, which may lie on a boundary, at a kink, or nowhere."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -31,11 +29,6 @@ class Surface(Target):
     def scope(self, position: np.ndarray) -> Scope:
         self.place(scope := Scope(), position)
         return scope
-
-    @cached_property
-    def owners(self) -> list[str]:
-        """The latent that each coordinate belongs to."""
-        return [latent.name for latent in self.space.latents for _ in range(math.prod(latent.free_shape))]
 
     def along(self, position: np.ndarray, free: np.ndarray) -> Objective:
         """The density as a function of the `free` coordinates alone."""
@@ -101,6 +94,8 @@ def ascend(surface: Surface, position: np.ndarray, clock: Clock, earlier: Iterab
         edges = _edges(surface, reached, peak.height)
         if edges.fault:
             return edges
+        if not (peak.converged and free.all()):
+            edges = replace(edges, free=edges.free & ~_cliffs(surface, edges.position))
         if np.array_equal(edges.free, free) and edges.height < peak.height + 1e-6:
             return _judged(surface, reached, free, peak)
         position, free = edges.position, edges.free
@@ -123,7 +118,7 @@ def _edges(surface: Surface, position: np.ndarray, height: float) -> Summit:
             continue  # a maximum very near the boundary
         if sign * gradient[i] > max(1e-6, 0.5 * sign * surface.value_and_gradient(near)[1][i]):
             fault = (
-                f"the density rises without limit as {surface.owners[i]!r} nears the edge of its support. "
+                f"the density rises without limit as {str(surface.owners[i])!r} nears the edge of its support. "
                 "Give it a prior that vanishes there, or use ppl.infer"
             )
             return Summit(edge, top, free, fault=fault, unbounded=True)
@@ -137,34 +132,52 @@ def _edges(surface: Surface, position: np.ndarray, height: float) -> Summit:
     return Summit(position, height, free)
 
 
+def _cliffs(surface: Surface, position: np.ndarray) -> np.ndarray:
+    """The coordinates that rise to where the density drops to 0, wherever the others are: a bound that data set."""
+    steps = np.sign(surface.value_and_gradient(position)[1]) * (1 + np.abs(position))
+    back, cliffs = position - 1e-4 * steps, np.zeros(len(position), bool)
+    if len(position) <= MOST_DIMENSIONS and surface.log_density(back) > -np.inf:
+        for i, beyond in enumerate(position + 1e-9 * steps):
+            cliffs[i] = all(surface.log_density(_with(base, i, beyond)) == -np.inf for base in (position, back))
+    return cliffs
+
+
 def _judged(surface: Surface, position: np.ndarray, free: np.ndarray, peak: Peak) -> Summit:
     """The end of a climb, polished if it is a maximum, and otherwise with the latent to blame."""
     objective, size = surface.along(position, free), int(free.sum())
-    if peak.converged and _quadratic(objective, peak):
-        peak = _polished(objective, peak) if 0 < size <= MOST_DIMENSIONS else peak
-        return Summit(_with(position, free, peak.position), peak.height, free, peak.metric)
+    top = _polished(objective, peak) if peak.converged and 0 < size <= MOST_DIMENSIONS else peak
+    if top.converged and (_quadratic if top.metric.stretch.size else _falls)(objective, top):
+        return Summit(_with(position, free, top.position), top.height, free, top.metric)
     if size <= _MOST_KINKED and (kink := _kink(objective, peak)):
         return Summit(_with(position, free, kink.position), kink.height, free)
     return Summit(position, peak.height, free, fault=_flat(surface, free, peak.metric.scale))
 
 
 def _flat(surface: Surface, free: np.ndarray, looseness: np.ndarray) -> str:
-    name = surface.owners[np.flatnonzero(free)[looseness.argmax()]]
+    name = str(surface.owners[free][looseness.argmax()])
     return (
         f"no single finite value of {name!r} was found to maximise the density: it levels off or keeps rising, as "
-        "under separation or collinearity. Give it an informative prior and use find_map, or simplify the model"
+        "under separation, collinearity or a hard constraint. Give it an informative prior and use find_map, or simplify the model"
     )
 
 
 def _quadratic(objective: Objective, peak: Peak) -> bool:
-    """Whether the density falls as its curvature says. On a ridge, or towards a supremum at infinity, it does not."""
-    metric, size = peak.metric, len(peak.position)
-    loosest = (np.eye(1, size, i)[0] for i in np.argsort(-metric.scale)[:MOST_DIMENSIONS])
-    for axis in metric.basis.T if metric.stretch.size else loosest:
-        for step in (0.05, -0.05):
-            height, gradient = objective(metric.position(step * axis))
-            unexplained = np.linalg.norm(metric.pull(gradient) / step + axis) if metric.stretch.size else 0
-            if not (1e-5 < peak.height - height < 0.01 and unexplained < 0.7):
+    """Whether the gradient turns as the curvature says, unlike that of a ridge, a kink or a levelling slope."""
+    metric = peak.metric
+    for axis in [*metric.basis.T, *np.eye(len(metric.basis))]:
+        # Beside a boundary, one standard error spans many unconstrained units.
+        reach = np.clip(0.01 / np.max(np.abs(metric.step(axis)) / (1 + np.abs(peak.position))), 1e-5, 0.02)
+        for step in (reach, -reach):
+            if not np.linalg.norm(metric.pull(objective(metric.position(step * axis))[1]) / step + axis) < 0.4:
+                return False
+    return True
+
+
+def _falls(objective: Objective, peak: Peak) -> bool:
+    """Whether the density falls gently on both sides, along the loosest of many coordinates."""
+    for i in np.argsort(-peak.metric.scale)[:MOST_DIMENSIONS]:
+        for step in np.array([0.01, -0.01]) * peak.metric.scale[i]:
+            if not 0 < peak.height - objective(_with(peak.position, i, peak.position[i] + step))[0] < 0.01:
                 return False
     return True
 
@@ -172,7 +185,7 @@ def _quadratic(objective: Objective, peak: Peak) -> bool:
 def _polished(objective: Objective, peak: Peak) -> Peak:
     """Newton's steps, which go on gaining digits after the density has stopped showing any gain."""
     metric, position = peak.metric, peak.position
-    for _ in range(4):
+    for _ in range(6):
         position = position + metric.step(metric.pull(objective(position)[1]))
     height, metric = objective(position)[0], replace(metric, centre=position)
     if height < peak.height - 1e-6:

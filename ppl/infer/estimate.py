@@ -146,7 +146,7 @@ class _Errors:
                 return np.full(node.shape, np.nan if node.inputs else 0.0)
             at = Batched(stage(value, vector(len(summit.position))), 2 * len(self._axes))
             sd = np.linalg.norm(at(summit.position + self._axes) - at(summit.position - self._axes), axis=0) / _STEP / 2
-            inward = np.where(summit.free, summit.position, np.clip(summit.position, -2, 2))
+            inward = np.where(summit.free, summit.position, np.clip(summit.position, -2, 2) + 0.1)
             held, released = at(np.array([summit.position, inward]))
             return np.where(np.abs(released - held) > 1e6 * sd, np.nan, sd)
 

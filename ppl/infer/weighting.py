@@ -54,6 +54,10 @@ def weighted_run(
         clock.show("weighing", int(ess), int(goal))
         batches.append(source.draw(rng, int(min(1.05 * n * goal / ess - n + 100, 4 * n, most - n, chunk))))
         log_weights = np.concatenate([log_weights, batches[-1].log_weights])
+    if ess >= goal and (n := len(log_weights)) < most / 8 and not clock.expired and tail_fault(log_weights):
+        # A few thousand weights judge their tail poorly, so a larger sample has the last word.
+        batches.append(source.draw(rng, min(7 * n, chunk)))
+        ess = weight_ess(log_weights := np.concatenate([log_weights, batches[-1].log_weights]))
     (smoothed, k), n, top = smooth(log_weights), len(log_weights), log_weights.max()
     evidence = top + math.log(np.exp(log_weights - top).mean()), math.sqrt(max(1 / ess - 1 / n, 0))
     faults = [tail_fault(log_weights), *shortfall(min(ess, wanted), settings, clock)]

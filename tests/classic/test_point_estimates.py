@@ -64,6 +64,16 @@ def test_case_17_boundaries(seed):
         assert not ppl.find_map(coin, tossed(0.5, 12, 12), seed=seed).converged
 
 
+def test_a_bound_that_the_data_set():
+    def model(y):
+        low, rate = ppl.sample("low", dist.HalfFlat()), ppl.sample("rate", dist.HalfFlat())
+        ppl.observe("y", dist.Pareto(low, rate), y)
+
+    y = np.array([2.5, 3, 7, 4])
+    est = ppl.find_mle(model, {"y": y}, seed=0)
+    assert (est["low"], est["rate"]) == pytest.approx((2.5, 1 / np.log(y / 2.5).mean())) and np.isnan(est.sd("low"))
+
+
 def test_a_face_of_the_simplex():
     def model(y):
         ppl.observe("y", dist.Multinomial(10, ppl.sample("w", dist.Dirichlet(np.ones(4)))), y)
@@ -117,6 +127,20 @@ def test_kinks_of_the_lasso():
         ppl.observe("y", dist.Normal(ppl.sample("b", dist.Laplace(0, 1), size=4), 1), y)
 
     assert ppl.find_map(model, {"y": [0.3, -0.6, 2.5, -4]}, seed=0)["b"] == pytest.approx([0, 0, 1.5, -3], abs=1e-3)
+
+
+def test_a_median_has_no_curvature():
+    def model(y):
+        ppl.observe("y", dist.Laplace(ppl.sample("m", dist.Flat()), ppl.sample("s", dist.HalfFlat())), y)
+
+    est = ppl.find_mle(model, {"y": [1.0, 2, 4, 8, 9]}, seed=0)
+    assert (est["m"], est["s"]) == pytest.approx((4, 2.8), abs=1e-3) and np.isnan(est.sd("m"))
+
+
+@pytest.mark.parametrize("y", [0.003, 0.03, 0.3])
+def test_a_mode_beside_a_boundary(y):
+    est = ppl.find_mle(lambda: ppl.observe("y", dist.Normal(ppl.sample("m", dist.HalfFlat()), 1), y), seed=0)
+    assert est["m"] == pytest.approx(y, abs=1e-6)
 
 
 def test_starts_find_the_higher_mode_and_init_picks_one():

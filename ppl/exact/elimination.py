@@ -209,8 +209,11 @@ class Elimination(Transformed):
         return float(self._sum(logs, scope)[1])
 
     def _impossible(self) -> ModelError:
-        """Name the first site whose data leave no state possible."""
+        """Name the site with infinite weight, or the first whose data leave no state possible."""
         logs, priors = value_of(self.logs), {variable.latent.prior for variable in self.variables.values()}
+        for table, log in zip(self.tables, logs):
+            if np.any(log == np.inf):
+                return ModelError(f"Site {table.factor.name!r} has infinite weight in some state. Make it finite.")
         seen = [number for number, table in enumerate(self.tables) if table.factor not in priors]
 
         def ruled_out(last: int) -> bool:

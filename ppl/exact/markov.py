@@ -11,8 +11,10 @@ import jax.numpy as jnp
 
 from ppl.dist import ops
 
+_MOST_KEPT = 2**24  # transitions' weights, over all steps, to keep for the gradient; more are computed again
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Chain:
     initial: Any  # (states, chains)
     transition: Any  # (from, to, chains)
@@ -32,7 +34,9 @@ class Chain:
 
     def log_total(self) -> Any:
         """The logarithm of the sum over all paths, for each chain."""
-        last, _ = jax.lax.scan(lambda ahead, seen: (self._advance(ahead + seen), None), self.initial, self.evidence)
+        many = len(self.evidence) * self.transition.size > _MOST_KEPT
+        advance = jax.checkpoint(self._advance, prevent_cse=False) if many else self._advance
+        last, _ = jax.lax.scan(lambda ahead, seen: (advance(ahead + seen), None), self.initial, self.evidence)
         return ops.logsumexp(last, 0)
 
     def filtered(self) -> Any:

@@ -79,8 +79,8 @@ class Elements:
                 total = total + segment_sum(terms, owner, self.count, terms.shape)
         return total
 
-    def step(self, key: Any, scope: Scope, reach: np.ndarray) -> tuple[dict[str, Any], Any]:
-        """Update each colour in turn. A Metropolis move goes up to `reach`, one number per element."""
+    def step(self, key: Any, scope: Scope) -> tuple[dict[str, Any], Any]:
+        """Update each colour in turn."""
         given = dict(scope.values)
 
         def update(colour: Any, carry: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -94,9 +94,9 @@ class Elements:
                 chosen = choose(jax.vmap(trying)(self.states), jax.random.uniform(own, active.shape))
                 return jnp.where(active[:, None], self.states[0] + chosen[:, None], current), acceptance + active.sum()
             move_key, accept_key = jax.random.split(own)
-            proposal = current + self._jump(move_key, reach)
+            proposal, hastings = self._propose(move_key, current)
             after, before = jax.vmap(trying)(jnp.stack([proposal, current]))
-            accepted, probability = accept(accept_key, after - before)
+            accepted, probability = accept(accept_key, after - before + hastings)
             return jnp.where((active & accepted)[:, None], proposal, current), acceptance + probability @ active
 
         start = scope(self.latent.node).reshape(self.count, self.width), 0.0
@@ -138,14 +138,24 @@ class Elements:
         shifts = [a - b for a, b in itertools.combinations(one, 2)] or list(one)
         return [current + sign * shift for shift in shifts for sign in (1, -1)]
 
-    def _jump(self, key: Any, reach: np.ndarray) -> Any:
-        """Symmetric, with a length that is uniform on a log scale, so that no tuning is needed."""
+    def _propose(self, key: Any, current: Any) -> tuple[Any, Any]:
+        """A jump, and the log of its Hastings ratio.
+
+        Its length is uniform on a log scale up to the size of the value, so that no tuning is needed.
+        """
+
+        def limit(value: Any) -> Any:
+            return 4.0 + jnp.abs(value).sum(1, keepdims=True)
+
         length, first, second = jax.random.uniform(key, (3, self.count, 1))
-        length = jnp.floor((reach[:, None] + 1) ** length).astype(int)
+        length = jnp.floor(limit(current) ** length).astype(int)
         if self.width == 1:
-            return jnp.where(first < 0.5, length, -length)
-        source, sink = (jnp.floor(u * self.width) == np.arange(self.width) for u in (first, second))
-        return length * (sink.astype(int) - source)
+            proposal = current + jnp.where(first < 0.5, length, -length)
+        else:
+            source, sink = (jnp.floor(u * self.width) == np.arange(self.width) for u in (first, second))
+            proposal = current + length * (sink.astype(int) - source)
+        ratio = jnp.log(jnp.log(limit(current)) / jnp.log(limit(proposal)))
+        return proposal, jnp.where(length < limit(proposal), ratio, -jnp.inf)[:, 0]
 
 
 def unreached(target: Target, values: np.ndarray) -> list[str]:

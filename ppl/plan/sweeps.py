@@ -125,8 +125,7 @@ def _discrete(finder: Finder, target: Target, name: str, weigh: bool = True) -> 
         decision = Decision((name,), "gibbs", "Drawn in each sweep, by weighing each value given the rest." + how)
 
     def build(values: np.ndarray) -> Update:
-        reach = 3 + np.abs(target.space.unpack(values)[name]).reshape(len(values), elements.count, -1).max((0, 2)) / 2
-        return update(target, lambda key, scope: elements.step(key, scope, reach), rejects=elements.states is None)
+        return update(target, elements.step, rejects=elements.states is None)
 
     def check(values: np.ndarray) -> list[str]:
         first = name == target.space.names[0]  # one look at the joint state serves every latent

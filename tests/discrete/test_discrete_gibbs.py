@@ -85,6 +85,17 @@ def test_n_mixture_whose_prior_draws_are_impossible():
     assert_mean(post["n"], joint @ n / (joint.sum(-1) + 1e-300) @ weights)
 
 
+def test_counts_of_very_different_sizes_far_from_their_prior():
+    seen = np.array([0, 3, 40, 5000])
+
+    def model():
+        observe("y", dist.Binomial(sample("n", dist.Geometric(0.1), 4), 0.5), seen)
+
+    unseen, n = stats.nbinom(seen + 1, 0.55), ppl.infer(model, min_ess=2000, seed=0)["n"]
+    assert_mean(n - seen, unseen.mean())
+    assert_mean((n - seen - unseen.mean()) ** 2, unseen.var())
+
+
 @pytest.mark.parametrize("leak", [0, 1e-9])
 def test_chains_that_freeze_alike_have_not_converged(leak):
     def model():

@@ -46,6 +46,11 @@ def test_impossible_evidence_names_its_site():
         ppl.infer(ppl.condition(monty, {"choice": "left", "opened": "left"}))
 
 
+def test_an_infinite_weight_names_its_site():
+    with pytest.raises(ppl.ModelError, match="'bonus' has infinite weight"):
+        ppl.infer(lambda: ppl.factor("bonus", jnp.where(ppl.sample("a", dist.Bernoulli(0.3)), jnp.inf, 0)))
+
+
 @pytest.mark.parametrize("name", ["asia", "child", "insurance", "alarm", "hepar2", "win95pts", "andes"])
 def test_published_networks_match_without_compiling(name):
     known = shared(f"networks/{name}.json")

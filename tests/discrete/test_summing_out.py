@@ -280,6 +280,21 @@ def test_collapsed_density_gradient_and_recovery(part):
     assert_counts((z.reshape(draws, 1, -1) == np.arange(len(probabilities))[:, None]).sum(0), draws, probabilities)
 
 
+def test_the_gradient_of_a_long_chain_keeps_no_matrix_for_each_step():
+    states, steps = 40, 20_000
+
+    def model():
+        mu = sample("mu", dist.Normal(0, 1))
+        z = sample("z", dist.MarkovChain(np.eye(states)[0], np.full((states, states), 1 / states), steps))
+        observe("y", dist.Normal(mu + 0.0 * z, 1), np.ones(steps))
+
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        route = choose_route(checked_model(model, {}), discrete=True, continuous=False)
+        slope = jax.jit(jax.grad(lambda mu: route.target.log_joint(route.model.scope({"mu": mu})))).lower(0.0).compile()
+        assert slope(0.0) == pytest.approx(steps)
+    assert slope.memory_analysis().temp_size_in_bytes < 8 * states**2 * steps / 4
+
+
 def test_recovered_draws_are_joint_with_the_sampled_ones():
     def model():
         mu = sample("mu", dist.Normal(0, 2))

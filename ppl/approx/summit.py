@@ -157,7 +157,8 @@ def _flat(surface: Surface, free: np.ndarray, looseness: np.ndarray) -> str:
     name = str(surface.owners[free][looseness.argmax()])
     return (
         f"no single finite value of {name!r} was found to maximise the density: it levels off or keeps rising, as "
-        "under separation, collinearity or a hard constraint. Give it an informative prior and use find_map, or simplify the model"
+        "under separation, collinearity or a hard constraint. Give it an informative prior and use find_map, "
+        "or simplify the model"
     )
 
 

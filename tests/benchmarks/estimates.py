@@ -31,7 +31,7 @@ def with_ppl(name, data, task, seed):
         fit = ppl.find_map(model, data, seed=seed)
         answer = dict(fit)
     else:
-        fit = ppl.infer(model, data, method="variational", seed=seed)
+        fit = ppl.infer(model, data, method="variational", seed=seed, progress=False)
         answer = {site: fit.mean(site) for site in fit}
     assert fit.converged
     return time.perf_counter() - started, answer

@@ -69,7 +69,7 @@ def _own(model: Traced, factor: Factor, summable: Collection[str]) -> dict[Varia
     """The finite latents of which no element serves two rows, with the element of each row, or -1."""
     own: dict[Variable, np.ndarray] = {}
     readers = [(factor, np.arange(math.prod(factor.shape)))]
-    for name, latent in reversed(model.latents.items()):
+    for name, latent in reversed(list(model.latents.items())):
         if not (latent.discrete and latent.node.shape and name in summable) or latent.event_shape:
             continue
         prints = [(footprint(reader, latent.node), rows) for reader, rows in readers if name in reader.inputs]

@@ -1,6 +1,6 @@
 """How new data relate to those of a fit: which arguments they may omit, and which latents belong to rows."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -19,13 +19,13 @@ Arguments = Mapping[str, Any]
 
 
 def same_data(old: Arguments, new: Arguments) -> bool:
+    def same(a: Any, b: Any) -> bool:
+        if isinstance(a, Column | float) and isinstance(b, Column | float):
+            return np.array_equal(np.asarray(a), np.asarray(b), equal_nan=True)
+        return a is b or (np.isscalar(a) and np.isscalar(b) and a == b)
+
     (ours, structure), (theirs, other) = jax.tree.flatten(dict(old)), jax.tree.flatten(dict(new))
-    return (structure, coding_of(old)) == (other, coding_of(new)) and all(
-        np.array_equal(np.asarray(a), np.asarray(b), equal_nan=True)
-        if isinstance(a, Column | float)
-        else a is b or (np.isscalar(b) and a == b)
-        for a, b in zip(ours, theirs)
-    )
+    return (structure, coding_of(old)) == (other, coding_of(new)) and all(map(same, ours, theirs))
 
 
 class NewRows:
@@ -47,29 +47,35 @@ class NewRows:
         if blank is not None and not difference(fingerprint(self.before), fingerprint(blank)):
             rows = {_rows(given.get(key)) for key, x in self.old.items() if _rows(x) == _rows(value)} - {None}
             if isinstance(value, Column) and value.ndim and len(rows) == 1:
-                return _blanks(value, (*rows, *value.shape[1:]))
-            return None if name in given or np.ndim(value) else np.nan
+                return _blanks(value, (rows.pop() or 0, *value.shape[1:]))
+            return None if self._trace({**self.old, name: None}) else _blanks(value, np.shape(value))
         if name in given:
             return None
         if any(isinstance(leaf, Column) for leaf in jax.tree.leaves(value)):
             raise ModelError(f"The new data lack {name!r}, which the model needs for more than an outcome. Add it.")
         return value
 
-    def row_latents(self, after: Traced) -> set[str]:
-        """The latents whose shape follows the number of rows. `after` is the predictive trace of the new data.
+    def row_latents(self, fitted: Traced, after: Traced, predictive: bool) -> set[str]:
+        """The latents whose shape follows the number of rows. `after` is the trace of the new data.
 
         They show when the old and new rows are stacked, as does a model in which rows affect one another.
         """
         found = set[str]()
-        for old_first, new_first in self._stacked():
-            _require_separate_rows(self.before, old_first)
-            _require_separate_rows(after, new_first)
-            found |= _reshaped(self.before, old_first)
+        for stack, longer in self._tables():
+            _require_separate_rows(*((self.before, longer) if predictive else (fitted, stack(1, False))))
+            _require_separate_rows(after, stack(-1, predictive))
+            found |= _reshaped(self.before, longer)
         found = {name for name in found - self.before.observed.keys() if not any(self.before.labels[name])}
         found -= self.indexed() if found else set()
         for name in found:
             _require_own_rows(self.before, name)
         return found
+
+    def redrawn_covariates(self, model: Traced) -> list[str]:
+        """The observed sites that others depend on, and for which the new data have values."""
+        parents = {parent for name in model.observed for parent in model.latents[name].parents}
+        given = {name for name, x in self.arguments.items() if isinstance(x, Column) and not np.isnan(x).all()}
+        return sorted(parents & given & model.observed.keys())
 
     def indexed(self) -> set[str]:
         """The latents that a column of the data indexes."""
@@ -84,17 +90,20 @@ class NewRows:
                         names |= equation.operands[0].inputs
         return names
 
-    def _stacked(self) -> Iterator[tuple[Traced, Traced | None]]:
-        """For each table in the data, the traces of its old rows followed by its new ones, and the reverse."""
-        for rows in sorted({_rows(x) for x in jax.tree.leaves(dict(self.old))} - {None}):  # type: ignore[type-var]
+    def _tables(self) -> Iterator[tuple[Callable[[int, bool], Traced | None], Traced]]:
+        """For each table of observations, how to stack it, and the predictive trace with the new rows last."""
+        for rows in {_rows(x) for x in jax.tree.leaves(dict(self.old))} - {None}:
             for counts in False, True:
-                first = self._trace_stack(rows, counts, 1)
-                if first is not None and _reshaped(self.before, first) & first.observed.keys():
-                    yield first, self._trace_stack(rows, counts, -1)
+                stack = partial(self._stack, rows, counts)
+                if (longer := stack(1, True)) and _reshaped(self.before, longer) & longer.observed.keys():
+                    yield stack, longer
                     break
 
-    def _trace_stack(self, rows: int | None, counts: bool, order: int) -> Traced | None:
-        """With `counts`, a whole number that equals the number of rows is taken to be that number."""
+    def _stack(self, rows: int | None, counts: bool, order: int, predictive: bool) -> Traced | None:
+        """Trace with the columns of this length joined to the new ones, which come first if `order` is -1.
+
+        With `counts`, a whole number that equals the number of rows is taken to be that number.
+        """
 
         def stack(old: Any, new: Any) -> Any:
             if counts and isinstance(old, int | np.integer) and old == rows:
@@ -107,13 +116,14 @@ class NewRows:
             return both
 
         try:
-            return self._trace({name: jax.tree.map(stack, x, self.arguments[name]) for name, x in self.old.items()})
+            stacked = {name: jax.tree.map(stack, value, self.arguments[name]) for name, value in self.old.items()}
         except (ValueError, TypeError):  # the old and new arguments are not alike
             return None
+        return self._trace(stacked, predictive)
 
-    def _trace(self, arguments: Arguments) -> Traced | None:
+    def _trace(self, arguments: Arguments, predictive: bool = True) -> Traced | None:
         try:
-            return trace_model(self.function, arguments, predictive=True)
+            return trace_model(self.function, arguments, predictive=predictive)
         except Exception:  # the model, which can raise anything, does not take these made-up arguments
             return None
 
@@ -144,18 +154,25 @@ def _reshaped(one: Traced, other: Traced) -> set[str]:
     return {name for name in shared if one.latents[name].node.shape != other.latents[name].node.shape}
 
 
+def _terms_by_site(model: Traced) -> dict[str, np.ndarray]:
+    """The terms of every factor but the priors of missing entries."""
+    imputed = {model.latents[name].prior for name in model.missing.keys() & model.latents.keys()}
+    return {factor.name: values for factor, values in zip(model.factors, terms(model)) if factor not in imputed}
+
+
 def _require_separate_rows(alone: Traced, followed: Traced | None) -> None:
     """Raise if the distribution of some rows changes when more rows follow them."""
     if followed is None:
         return
-    reshaped, longer = _reshaped(alone, followed), dict(zip((f.name for f in followed.factors), terms(followed)))
-    for factor, values in zip(alone.factors, terms(alone)):
-        if factor.name not in reshaped or any(alone.labels[factor.name]) or values.ndim != longer[factor.name].ndim:
+    more = _terms_by_site(followed)
+    for name, values in _terms_by_site(alone).items():
+        longer = more.get(name, values)
+        if longer.shape == values.shape or longer.ndim != values.ndim or any(alone.labels[name]):
             continue
-        start = longer[factor.name][tuple(map(slice, values.shape))]
-        if values.ndim and start.shape == values.shape and not np.allclose(values, start, 1e-6, 1e-9, equal_nan=True):
+        start = longer[tuple(map(slice, values.shape))]
+        if start.shape == values.shape and not np.allclose(values, start, 1e-6, 1e-9, equal_nan=True):
             raise ModelError(
-                f"Each row of site {factor.name!r} depends on the other rows, as when the model centres or scales a "
+                f"Each row of site {name!r} depends on the other rows, as when the model centres or scales a "
                 "column by its own mean, sd or range, so the fit does not apply to new rows. Transform the column "
                 "outside the model, with the same constants for both tables; or refit with the new rows added and "
                 "their outcomes NaN, and call predict() without data."

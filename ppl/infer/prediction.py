@@ -62,12 +62,12 @@ class Transfer:
     def draws(self, post: Posterior, needed: Collection[str], seed: int) -> Draws:
         """Draws of the `needed` latents and of every site that follows from them."""
         model, wanted, blocks, given = self.model, set(needed), list[Direct](), {}
-        for name, latent in reversed(model.latents.items()):
+        for name, latent in reversed(list(model.latents.items())):
             if name not in wanted:
                 continue
             if name in self.fresh or name in self.places:
                 block = Direct(model, latent) if name in self.fresh else _Regrouped(model, name, self.places[name])
-                if not latent.proper and (name in self.fresh or min(map(min, self.places[name])) < 0):
+                if not latent.proper and (name in self.fresh or any(-1 in place for place in self.places[name])):
                     raise ModelError(f"Site {name!r} has new elements but an improper prior. Give it a proper one.")
                 blocks.insert(0, block)
                 wanted |= block.given
@@ -142,12 +142,12 @@ class _Regrouped(Direct):
 
     def sampler(self, rows: int) -> Sampler:
         name, node, draw = self.latent.name, self.latent.node, super().sampler(rows)
-        here = np.ix_(*(np.flatnonzero(place >= 0) for place in self.places))
-        there = np.ix_(*(place[place >= 0] for place in self.places))
+        here: Any = (..., *np.ix_(*(np.flatnonzero(place >= 0) for place in self.places)))
+        there: Any = (..., *np.ix_(*(place[place >= 0] for place in self.places)))
 
         def sample(rng: np.random.Generator, given: Mapping[str, np.ndarray], n: int) -> dict[str, np.ndarray]:
             values = np.array(draw(rng, given, n)[name]) if self.grown else np.empty((n, *node.shape), node.dtype)
-            values[:, *here] = given[_fitted(name)][:, *there]
+            values[here] = given[_fitted(name)][there]
             return {name: values}
 
         return sample

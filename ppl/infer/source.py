@@ -1,5 +1,6 @@
 """The model and data behind a posterior, on which its predictions and scores draw. All the work is done on use."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -132,10 +133,17 @@ class Source:
         if same_data(self.arguments, new.arguments):
             return None
         model = cast(Traced, checked_model(function, new.arguments, predictive=predictive))
-        after = model if predictive else trace_model(function, new.arguments, predictive=True)
+        fresh = new.row_latents(self.model()[1], model, predictive) | model.observed.keys()
+        if predictive and (ignored := new.redrawn_covariates(model)):
+            warnings.warn(
+                f"Site {ignored[0]!r} is observed, so it is drawn afresh, and its new values do not affect the "
+                "prediction. To predict at them, refit with the new rows added and their outcomes NaN, and pass "
+                "what observe returns for the outcome to ppl.deterministic.",
+                stacklevel=4,
+            )
         old, now = coding_of(self.arguments), coding_of(new.arguments)
         codings = dict.fromkeys(new.indexed() if old != now else (), (old, now))
-        return match(new.before, model, new.row_latents(after) | model.observed.keys(), codings)
+        return match(new.before, model, fresh, codings)
 
     def _closed(self, transfer: Transfer) -> dict[str, Any]:
         if self.carry is not None and set(transfer.fresh) <= transfer.model.observed.keys():

@@ -59,7 +59,7 @@ def tree(groups: Mapping[str, Mapping[str, np.ndarray]], outline: Outline, label
         ]
         if group != "posterior" and name in outline.missing:
             seen = ~outline.missing[name]
-            values, rows = values[(*[slice(None)] * len(lead), seen)], np.flatnonzero(seen).tolist()
+            values, rows = values[:, :, seen] if lead else values[seen], np.flatnonzero(seen).tolist()
             ticks = tuple(axes[0][1][row] for row in rows) if seen.ndim == 1 else tuple(rows)
             axes[: seen.ndim] = [(f"{legal[name]}_observed", ticks)]
         coords = {dim: np.arange(n) for dim, n in zip(lead, values.shape)}

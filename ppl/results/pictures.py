@@ -33,6 +33,7 @@ def draw(tree: Any, kind: str, notice: str, options: Mapping[str, Any]) -> Any:
     plots = optional("arviz_plots", "arviz")
     sites = list(tree["posterior_predictive" if kind == "predictive" else "posterior"].data_vars.values())
     settings: dict[str, Any] = {"backend": "matplotlib"}
+    single = kind == "predictive" and all(site.ndim == 2 for site in sites)  # each is one number
     if kind == "trace":
         function, size = plots.plot_trace_dist, (10, 0.5 + 1.7 * len(sites))
     elif kind == "forest":
@@ -41,7 +42,10 @@ def draw(tree: Any, kind: str, notice: str, options: Mapping[str, Any]) -> Any:
     else:
         function, size = plots.plot_ppc_dist, (1 + 5 * min(len(sites), 4), 3.5 * -(-len(sites) // 4))
         settings["var_names"] = [site.name for site in sites]
-        if all(site.dtype.kind == "i" and np.ptp(site.values) < _MOST_BARS for site in sites):
+        if single:
+            function, settings["group"] = plots.plot_dist, "posterior_predictive"
+            settings["kind"] = "hist"
+        elif all(site.dtype.kind == "i" and np.ptp(site.values) < _MOST_BARS for site in sites):
             function = plots.plot_ppc_rootogram
         else:
             settings["kind"] = "ecdf"  # unlike a density estimate, it is true to bounds, ties and heavy tails
@@ -49,6 +53,8 @@ def draw(tree: Any, kind: str, notice: str, options: Mapping[str, Any]) -> Any:
     if settings["backend"] == "matplotlib":
         settings.setdefault("figure_kwargs", {"figsize": size, "layout": "constrained"})
     picture = function(tree, **settings)
+    if single:
+        plots.add_lines(picture, tree["observed_data"].to_dataset()[settings["var_names"]])
     if notice and settings["backend"] == "matplotlib":
         picture.viz["figure"].item().suptitle(textwrap.fill(notice, 90), color="firebrick", fontsize=10)
     return picture

@@ -68,8 +68,16 @@ def test_a_missing_covariate_is_scored_at_its_draws():
     y = np.array([1.0, 2, 0])
     post = ppl.infer(model, {"x": [0.5, np.nan, -1], "y": y}, seed=0)
     np.testing.assert_allclose(post.log_likelihood()["y"], stats.norm.logpdf(y, post["a"][..., None] + post["x"]))
+    with pytest.warns(UserWarning, match="'x' is observed, so it is drawn afresh"):
+        post.predict({"x": [3.0]})
     tree = post.to_arviz()
     assert (tree["posterior"]["x"].shape[2], tree["log_likelihood"]["x"].shape[2]) == (3, 2)
+
+
+def test_an_outcome_standardised_by_its_batch_cannot_be_scored_on_new_rows():
+    post = ppl.infer(lambda y: mixture((y - y.mean()) / y.std()), {"y": [1.0, 2, 4]}, seed=0)
+    with pytest.raises(ppl.ModelError, match="'y' depends on the other rows"):
+        post.log_likelihood({"y": [10.0, 20]})
 
 
 def test_loo_runs_without_the_missing_rows_and_agrees_with_leaving_each_out():
@@ -108,6 +116,15 @@ def test_a_group_that_cannot_be_made_is_left_out_with_a_warning():
 def test_pictures(kind, text):
     figure = grouped(draws=100, min_ess=100)[0].plot(kind=kind).viz["figure"].item()
     assert text in {label.get_text() for label in figure.findobj(matplotlib.text.Text)}
+    matplotlib.pyplot.close(figure)
+
+
+def test_a_single_observation_is_a_line_among_its_replicates():
+    def coin(heads):
+        ppl.observe("heads", dist.Binomial(12, ppl.sample("p", dist.Beta(2, 2))), heads)
+
+    figure = ppl.infer(coin, {"heads": 3}, seed=0).plot(kind="predictive").viz["figure"].item()
+    assert [3, 3] in [np.ravel(line.get_xdata()).tolist() for line in figure.axes[0].lines]
     matplotlib.pyplot.close(figure)
 
 

@@ -162,6 +162,19 @@ def pareto_k(log_weights: ArrayLike) -> float:
     return _fit_tail(np.sort(np.partition(x, cut)[cut:]))[0] if x.size else np.inf
 
 
+def tail_fault(log_weights: ArrayLike) -> str:
+    """Why a proposal with these weights cannot be trusted; empty if it can.
+
+    Pareto k measures the shape of the largest weights and not their size, so it is noise when they barely exceed the
+    rest. It counts once the largest is n**0.3 times the mean: a tail with k of 0.7 gives n**0.7.
+    """
+    log_weights = np.ravel(log_weights)
+    if np.isfinite(top := log_weights.max()) and np.exp(log_weights - top).mean() > len(log_weights) ** -0.3:
+        return ""
+    k = pareto_k(log_weights)
+    return "" if k < 0.7 else f"the proposal's tails are lighter than the posterior's (Pareto k = {k:.2f})"
+
+
 def smooth(log_weights: ArrayLike) -> tuple[np.ndarray, float]:
     """Normalised log weights, with the largest replaced by quantiles of their fitted tail; and its shape."""
     x = np.array(log_weights, dtype=np.float64).ravel()

@@ -47,7 +47,8 @@ class Mixture:
             factors = []
             for centre, pull, count, factor in zip(centres, pulls, counts, self.factors):
                 offsets = points - centre[:, None]
-                factors.append(np.linalg.cholesky(((offsets * pull) @ offsets.T + inertia * factor @ factor.T) / count))
+                matrix = ((offsets * pull) @ offsets.T + inertia * factor @ factor.T) / count
+                factors.append(np.linalg.cholesky(_shrunk(matrix, count)))
             mixture = Mixture(counts / counts.sum(), centres, np.array(factors), self.dfs)
         return mixture
 
@@ -74,3 +75,28 @@ class Mixture:
         terms *= -(dfs + self.centres.shape[1]) / 2
         terms += self._constants[:, None]
         return terms
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """One mixture for the first coordinates, and another for what a linear function of those leaves of the others."""
+
+    head: Mixture
+    tail: Mixture
+    slope: np.ndarray
+
+    def sample(self, rng: np.random.Generator, n: int) -> np.ndarray:
+        head = self.head.sample(rng, n)
+        return np.concatenate([head, self.tail.sample(rng, n) + self.slope @ head])
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        head, tail = np.split(points, [self.slope.shape[1]])
+        return self.head.log_density(head) + self.tail.log_density(tail - self.slope @ head)
+
+
+def _shrunk(matrix: np.ndarray, count: float) -> np.ndarray:
+    """Without the share of its correlations that `count` draws would give by chance (James and Stein)."""
+    diagonal, size = np.diag(matrix), len(matrix)
+    squares = (matrix**2 / np.outer(diagonal, diagonal)).sum() - size
+    kept = 1.0 if size < 4 else max(0.0, 1 - size * (size - 1) / count / max(squares, 1e-300))
+    return kept * matrix + (1 - kept) * np.diag(diagonal)

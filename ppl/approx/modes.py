@@ -1,6 +1,6 @@
 """The search for a target's modes, from dispersed starts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,12 +8,15 @@ import numpy as np
 
 from ppl.approx.clock import Clock
 from ppl.approx.metric import Metric
-from ppl.approx.optimise import Peak, climb, curvature
+from ppl.approx.optimise import Peak, climb, curvature, lbfgs
 from ppl.target.target import Target
 
 MOST_DIMENSIONS = 300  # beyond this, second derivatives cost more than they save
+_MOST_CURVED = 60  # beyond this, they are a large part of the search
 _STARTS, _MOST_STARTS, _MOST_FAILURES = 12, 96, 2
 _NEGLIGIBLE = 12.0  # a mode with this much less log-mass than the largest holds none that a run would notice
+
+Known = Callable[[np.ndarray, float], Peak | None]
 
 
 @dataclass(frozen=True)
@@ -30,23 +33,30 @@ class Modes:
         return masses / masses.sum()
 
 
-def find_modes(target: Target, rng: np.random.Generator, clock: Clock, init: Mapping[str, Any]) -> Modes:
-    """Climb from many starts, and from more for as long as they find new modes."""
+def find_modes(
+    target: Target, rng: np.random.Generator, clock: Clock, init: Mapping[str, Any], first: np.ndarray | None = None
+) -> Modes:
+    """Climb from `first` and many random starts, and from more for as long as they find new modes."""
     size = target.space.size
-    if size > MOST_DIMENSIONS or not target.differentiable:
+    rough = target.unstandardised is not None and size > _MOST_CURVED and target.unstandardised <= MOST_DIMENSIONS
+    if (size > MOST_DIMENSIONS and not rough) or not target.differentiable:
         return Modes((), f"it has {size:,} dimensions" if target.differentiable else "it has no gradient")
     peaks, failures = list[Peak](), list[Peak]()
 
     def known(position: np.ndarray, height: float) -> Peak | None:
         return next((peak for peak in peaks if _on_slope(peak, position, height)), None)
 
-    attempt, last = 0, _STARTS
+    attempt, last = 0, _STARTS if size <= _MOST_CURVED else _STARTS // 3
     while attempt < min(last, _MOST_STARTS) and not clock.expired and (peaks or len(failures) <= _MOST_FAILURES):
-        start = _dispersed(target, rng, attempt, init) if attempt else target.start(rng, attempt, init)
-        metric = replace(peaks[0].metric, centre=start) if peaks else Metric.identity(start, size)
-        peak, attempt = climb(target.value_and_gradient, metric, clock, tolerance=0.03, known=known), attempt + 1
-        if not peak.converged:
-            peak = _kink(target, peak)
+        start = (
+            _dispersed(target, rng, attempt, init)
+            if attempt
+            else target.start(rng, 0, init)
+            if first is None
+            else first
+        )
+        metric = replace(peaks[0].metric, centre=start) if peaks else Metric.identity(start, 0)
+        peak, attempt = (_rough_peak if rough else _peak)(target, metric, clock, known), attempt + 1
         if not peak.converged:
             failures.append(peak)
         elif not any(peak is other for other in peaks):
@@ -68,6 +78,47 @@ def _dispersed(target: Target, rng: np.random.Generator, attempt: int, init: Map
         return target.start(rng, attempt, {})
     except ValueError:
         return target.start(rng, attempt, init)
+
+
+def _peak(target: Target, metric: Metric, clock: Clock, known: Known) -> Peak:
+    if len(metric.centre) > _MOST_CURVED // 2:  # second derivatives cost as much as many steps, so they can wait
+        metric = replace(metric, centre=_ascend(target, metric, clock, known)[0])
+    peak = climb(target.value_and_gradient, metric, clock, tolerance=0.03, known=known)
+    return peak if peak.converged else _kink(target, peak)
+
+
+def _rough_peak(target: Target, metric: Metric, clock: Clock, known: Known) -> Peak:
+    """For many standardised effects, whose curvature is near 1 by design and need not be measured."""
+    head = target.unstandardised or 0
+    for _ in range(3):
+        position, height, gradient = _ascend(target, metric, clock, known)
+        if peak := known(position, height):
+            return peak
+
+        def objective(first: np.ndarray, rest: np.ndarray = position[head:]) -> tuple[float, np.ndarray]:
+            value, gradient = target.value_and_gradient(np.concatenate([first, rest]))
+            return value, gradient[:head]
+
+        small: Metric | None = Metric.identity(position[:head], 0)
+        small, concave = curvature(objective, small) if head and small else (small, True)
+        if small is None:
+            break
+        spare = len(position) - head
+        scale, basis = np.pad(small.scale, (0, spare), constant_values=1), np.pad(small.basis, [(0, spare), (0, 0)])
+        metric = Metric(position, scale, basis, small.stretch)
+        if concave and np.linalg.norm(metric.pull(gradient)) < 0.5:
+            return Peak(metric, height, True)
+    return Peak(replace(metric, centre=position), height, False)
+
+
+def _ascend(target: Target, metric: Metric, clock: Clock, known: Known) -> tuple[np.ndarray, float, np.ndarray]:
+    before = -np.inf
+    for _ in range(5):
+        position, height, gradient = lbfgs(target.value_and_gradient, metric, clock, 0.1, known)
+        if height < before + 0.01 or known(position, height):
+            break
+        metric, before = replace(metric, centre=position), height
+    return position, height, gradient
 
 
 def _kink(target: Target, peak: Peak) -> Peak:

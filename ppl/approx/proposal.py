@@ -6,16 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from ppl.approx.clock import Clock
-from ppl.approx.metric import Metric
-from ppl.approx.mixture import Mixture
+from ppl.approx.mixture import Mixture, Product
 from ppl.approx.modes import Modes
 from ppl.diagnostics import weight_ess
 from ppl.structure.batching import Batched, in_parallel
 from ppl.target.target import Target
 
 # Every mode also gets a wide component with heavy tails, which keeps the weights bounded.
-_GUARD_SHARE, _GUARD_DF, _GUARD_WIDTH = 0.04, 3.0, 1.4
-_GOOD_ENOUGH = 0.88  # an acceptance rate
+_GUARD_SHARE, _GUARD_DF, _GUARD_WIDTH = 0.04, 2.0, 1.4
+_GOOD_ENOUGH = 0.88  # a merit
 _SPLITS = (1, 1, 3, 6)  # components per mode in successive rounds
 
 
@@ -42,22 +41,41 @@ class Trial:
         ordered, n = np.sort(self.weights), len(self.weights)
         return float(ordered @ np.arange(n - 1, -1, -1) * 2 / ((n - 1) * ordered.sum())) if ordered.any() else 0.0
 
+    @property
+    def merit(self) -> float:
+        """The acceptance rate misses rare large weights, on which a chain sticks, and the efficiency is noisy."""
+        return float(np.sqrt(self.acceptance * self.efficiency))
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """position = centre + z @ axes. The axes are triangular, so the first entries of each depend only on each other."""
+
+    centre: np.ndarray
+    axes: np.ndarray
+
+    def position(self, z: np.ndarray) -> np.ndarray:
+        return z @ self.axes + self.centre
+
+    def whiten(self, position: np.ndarray) -> np.ndarray:
+        return np.linalg.solve(self.axes.T, (position - self.centre).T).T
+
+    @cached_property
+    def log_volume(self) -> float:
+        return np.log(np.abs(np.diag(self.axes))).sum()
+
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
     """A mixture in the coordinates of `frame`, and the target that it is weighed against."""
 
-    mixture: Mixture
-    frame: Metric
+    mixture: Mixture | Product
+    frame: Frame
     evaluate: Batched
     chunk: int  # how many draws to make at once
 
-    @cached_property
-    def _axes(self) -> np.ndarray:
-        return self.frame.step(np.eye(len(self.frame.centre)))
-
     def weigh(self, points: np.ndarray) -> Trial:
-        log_density, values = self.evaluate(points.T @ self._axes + self.frame.centre)
+        log_density, values = self.evaluate(self.frame.position(points.T))
         log_weights = log_density - self.mixture.log_density(points) + self.frame.log_volume
         return Trial(points, values, np.where(log_weights < np.inf, log_weights, -np.inf))
 
@@ -76,38 +94,73 @@ def fit_proposal(
     target: Target, modes: Modes, rng: np.random.Generator, draws: int, clock: Clock
 ) -> tuple[Proposal, Trial]:
     """The best proposal found for a run of about `draws` in all, and a trial of it that played no part in the fit."""
-    frame, size, work = modes.peaks[0].metric, target.space.size, target.evaluate.program.work
-    evaluate = Batched(target.evaluate)
+    top, size, work = modes.peaks[0].metric, target.space.size, target.work
+    frame, evaluate = Frame(top.centre, np.linalg.qr(top.step(np.eye(size))).R), Batched(target.evaluate)
     chunk = max(1, min(2**13, 2**17 // size, 10**8 // work) // evaluate.width) * evaluate.width
-    centres = np.array([frame.whiten(peak.position) for peak in modes.peaks])
-    factors = [replace(frame, centre=0).whiten(peak.metric.step(np.eye(size))).T for peak in modes.peaks]
-    whole = Mixture(modes.shares, centres, np.array(factors), np.full(len(centres), 6.0 + 4 * size))
-    best = Proposal(_guarded(whole, whole), frame, evaluate, chunk)
+    centres = frame.whiten(np.array([peak.position for peak in modes.peaks]))
+    factors = np.array(
+        [replace(frame, centre=0 * top.centre).whiten(peak.metric.step(np.eye(size))).T for peak in modes.peaks]
+    )
+    # Standardised effects are nearly normal whatever the other latents are, so only those need a flexible fit.
+    head = size if len(centres) > 1 else target.unstandardised or size
+    shape = _Shape(
+        _laplace(modes.shares, centres, factors) if head == size else _standard(head),
+        _standard(size - head),
+        np.zeros((size - head, head)),
+    )
+    best = Proposal(shape.guarded(shape.head), frame, evaluate, chunk)
     trials = [kept := best.trial(rng, 256 if work > 10**5 else 1024)]
     budget = max(2000, 0.05 * draws, min(20_000, 2e8 / work))
     n = int(min(budget / len(_SPLITS), 4000 + 20 * size**2))
     for round_, split in enumerate(_SPLITS):
         hopeless = kept.acceptance < (0.003, 0.02, 0.05, 0.1)[round_]
-        if kept.acceptance > _GOOD_ENOUGH or hopeless or clock.expired:
+        if (kept.merit > _GOOD_ENOUGH and (len(trials) > 1 or draws < 20 * n)) or hopeless or clock.expired:
             break
         if len(trials) == 1 and n > 2 * len(kept.weights):
             trials.append(kept := best.trial(rng, n))
         points, weights = _pooled(trials)
-        if split > 1 and weights.sum() < 15 * split * len(centres) * (size + 1) * (size + 2) / 2:
+        if split > 1 and weights.sum() < 15 * split * len(centres) * (head + 1) * (head + 2) / 2:
             break  # too few draws for so many parameters
-        whole = whole.refitted(points, weights, 2)
-        body = whole if split == 1 else _split(whole, split, rng).refitted(points, weights, 20)
-        candidate = replace(best, mixture=_guarded(body, whole))
+        shape = shape.refitted(points, weights)
+        body = shape.head if split == 1 else _split(shape.head, split, rng).refitted(points[:head], weights, 20)
+        candidate = replace(best, mixture=shape.guarded(body))
         trials.append(candidate.trial(rng, n))
-        if trials[-1].acceptance > kept.acceptance + 0.01 * (split > 1):
+        if trials[-1].merit > kept.merit + 0.01 * (split > 1):
             best, kept = candidate, trials[-1]
     return best, kept
 
 
-def _guarded(body: Mixture, whole: Mixture) -> Mixture:
-    guards = len(whole.shares)
-    shares = _GUARD_SHARE * (whole.shares + 1 / guards) / 2
-    guard = Mixture(shares, whole.centres, _GUARD_WIDTH * whole.factors, np.full(guards, _GUARD_DF))
+class _Shape(Product):
+    """The target in outline, with one component for each mode."""
+
+    def refitted(self, points: np.ndarray, weights: np.ndarray) -> "_Shape":
+        head, tail = np.split(points, [self.slope.shape[1]])
+        if not len(tail):
+            return replace(self, head=self.head.refitted(head, weights, 2))
+        offsets = head - np.average(head, 1, weights)[:, None]
+        slope = np.linalg.solve(
+            (offsets * weights) @ offsets.T + len(tail) * np.eye(len(head)), (offsets * weights) @ tail.T
+        ).T
+        return _Shape(self.head.refitted(head, weights, 2), self.tail.refitted(tail - slope @ head, weights, 1), slope)
+
+    def guarded(self, body: Mixture) -> Mixture | Product:
+        head = _guarded(body, self.head)
+        return Product(head, _guarded(self.tail, self.tail), self.slope) if len(self.slope) else head
+
+
+def _laplace(shares: np.ndarray, centres: np.ndarray, factors: np.ndarray) -> Mixture:
+    """In more dimensions, heavy tails cost more."""
+    return Mixture(shares, centres, factors, np.full(len(shares), 6.0 + 4 * centres.shape[1]))
+
+
+def _standard(size: int) -> Mixture:
+    return _laplace(np.ones(1), np.zeros((1, size)), np.eye(size)[None])
+
+
+def _guarded(body: Mixture, outline: Mixture) -> Mixture:
+    guards = len(outline.shares)
+    shares = _GUARD_SHARE * (outline.shares + 1 / guards) / 2
+    guard = Mixture(shares, outline.centres, _GUARD_WIDTH * outline.factors, np.full(guards, _GUARD_DF))
     return replace(body, shares=body.shares * (1 - _GUARD_SHARE)) + guard
 
 

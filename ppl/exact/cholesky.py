@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.dist import ops
 
-_UNROLLED = 5  # up to this size, arithmetic across the batch beats a library call for each matrix
+UNROLLED = 5  # up to this size, arithmetic across the batch beats a library call for each matrix
 
 
 @jax.tree_util.register_dataclass
@@ -20,7 +20,7 @@ class Cholesky:
 
     @staticmethod
     def of(matrix: Any) -> "Cholesky":
-        if len(matrix) > _UNROLLED:
+        if len(matrix) > UNROLLED:
             return Cholesky(ops.cholesky(ops.moveaxis(matrix, -1, 0)))
         rows: list[list[Any]] = []
         for i in range(len(matrix)):

@@ -22,6 +22,9 @@ def has_family(latent: Latent) -> bool:
     return type(prior) in PRIORS
 
 
+_MOST_CONCENTRATED = 1e12
+
+
 def family_of(latent: Latent) -> Family:
     kind = type(latent.prior.distribution)
     if has_family(latent):
@@ -74,5 +77,9 @@ class Conjugate(Direct):
         (first, *rest), constant = evidence(self.model, self.latent, family, children, scope)
         prior = prior_parameters(d)
         posterior = [before + added for before, added in zip(prior, (first + extra[0], *rest))]
-        gain = ops.either(d._valid(), family.log_normaliser(*posterior) - family.log_normaliser(*prior), np.nan)
+        # Past this concentration the two normalisers cancel to noise, which a sampler's widest proposals would find.
+        sound = not ops.traced(prior[0]) or ops.all(prior[0] < _MOST_CONCENTRATED)
+        gain = ops.either(
+            ops.every(d._valid(), sound), family.log_normaliser(*posterior) - family.log_normaliser(*prior), np.nan
+        )
         return family.distribution(*posterior), ops.sum(gain) + constant + extra[1]

@@ -88,15 +88,15 @@ class Elimination(Transformed):
         """The product in each bucket, and the total. A state whose parameters are invalid is impossible."""
         logs, joints = [ops.either(ops.isnan(log), -np.inf, log) for log in logs], []
         for bucket in self.buckets:
-            joints.append(joint := self._product(bucket, logs, self.indices))
+            joints.append(joint := self.product(bucket, logs, self.indices))
             logs.append(
-                self._chain(bucket.name, joint, scope).log_total()
+                self.chain(bucket.name, joint, scope).log_total()
                 if bucket.name in self.chains
                 else ops.logsumexp(joint, 0)
             )
         return joints, sum(ops.sum(log) for log, index in zip(logs, self.indices) if not index)
 
-    def _product(self, bucket: Bucket, logs: Sequence[Any], indices: Sequence[Index]) -> Any:
+    def product(self, bucket: Bucket, logs: Sequence[Any], indices: Sequence[Index]) -> Any:
         axes, elements = [bucket.name, *bucket.neighbours], self.variables[bucket.name].elements
         parts = []
         for number in bucket.tables:
@@ -106,7 +106,7 @@ class Elimination(Transformed):
         parts.sort(key=np.size)
         return ops.broadcast_to(sum(parts[1:], parts[0]) if parts else 0.0, shape)
 
-    def _chain(self, name: str, evidence: Any, scope: Scope) -> Chain:
+    def chain(self, name: str, evidence: Any, scope: Scope) -> Chain:
         return Chain.of(scope(self.chains[name].distribution), self.chains[name].shape, evidence)
 
     def transform(self, noise: Node) -> dict[str, Node]:
@@ -116,7 +116,7 @@ class Elimination(Transformed):
                 elements = self.variables[bucket.name].elements
                 own = uniforms[start : (start := start + elements)]
                 if bucket.name in self.chains:
-                    states[bucket.name] = self._chain(bucket.name, joint, scope).draw(own)
+                    states[bucket.name] = self.chain(bucket.name, joint, scope).draw(own)
                     continue
                 row = 0
                 for name, index in bucket.neighbours.items():
@@ -135,7 +135,7 @@ class Elimination(Transformed):
         for number, bucket in reversed(list(enumerate(self.buckets))):
             joint, axes = value_of(self.joints[number]), [bucket.name, *bucket.neighbours]
             if bucket.name in self.chains:
-                belief = value_of(symbolic(lambda scope, b=bucket, j=joint: self._chain(b.name, j, scope).marginals()))
+                belief = value_of(symbolic(lambda scope, b=bucket, j=joint: self.chain(b.name, j, scope).marginals()))
             else:
                 belief = np.nan_to_num(ops.softmax(joint, 0)) * beliefs.pop(len(self.tables) + number, 1.0)
             found[bucket.name] = belief.sum(tuple(range(1, len(axes))))
@@ -168,7 +168,7 @@ class Elimination(Transformed):
             ) from None
         logs = [np.nan_to_num(log, nan=-np.inf, neginf=-np.inf) for log in value_of(self.logs)]
         for bucket in buckets:
-            logs.append(ops.logsumexp(self._product(bucket, logs, indices), 0))
+            logs.append(ops.logsumexp(self.product(bucket, logs, indices), 0))
         used = {number for bucket in buckets for number in bucket.tables}
         left = [
             (log.sum(-1, keepdims=True), list(indices[i])) for i, log in enumerate(logs) if i not in used and indices[i]

@@ -12,11 +12,12 @@ from ppl import dist
 from ppl.dist import ops
 from ppl.errors import ModelError
 from ppl.exact.conditional import Transformed
+from ppl.exact.diagonal import Basis, Diagonalised
 from ppl.exact.layout import choose_layout
 from ppl.exact.rows import Rows, gaussian_rows
 from ppl.exact.system import Solution, solve
 from ppl.structure.forms import Forms, Unproved, starts_of
-from ppl.structure.graph import Node, Scope, Symbolic, inputs_of, symbolic, value_of
+from ppl.structure.graph import Node, Scope, Symbolic, derive, inputs_of, symbolic, value_of
 from ppl.structure.model import Factor, Latent, Model
 from ppl.structure.probes import probe
 
@@ -66,31 +67,58 @@ class Gaussian(Transformed):
         if groups * size * (size + globals_) + globals_**2 > MOST_CELLS:
             raise Unproved(f"its Gaussian block would need a matrix of more than {MOST_CELLS:,} entries")
         self.centre = self._centre()
-        self.solution: Solution = symbolic(lambda scope: solve(self.layout, self._centred(scope)))
         self.reason = (
-            "Gaussian or flat priors and Gaussian children with linear means make a log-density that is quadratic, "
-            f"so the {self.columns.size:,} number{'s are jointly' if self.columns.size > 1 else ' is'} Gaussian"
+            "Gaussian or flat priors and Gaussian children with linear means make a log-density that is quadratic. So "
+            + f"given {', '.join(sorted(self.given)[:6])}, " * bool(self.given)
+            + (f"the {self.columns.size:,} numbers are jointly Gaussian" if self.columns.size > 1 else "it is Gaussian")
             + f": {groups:,} independent groups, tied together by {globals_:,} more" * (groups > 1 and globals_ > 0)
             + "."
         )
+
+    @cached_property
+    def solution(self) -> Solution:
+        return symbolic(lambda scope: solve(self.layout, self._centred(scope)))
+
+    @cached_property
+    def _quickest(self) -> Solution | Diagonalised:
+        """The factorisation to repeat for each value of what is given."""
+        if self.given and Basis.applies(self.layout, nodes := list(self.rows.values())):
+            basis = Basis(self.columns.size, nodes)
+            if basis.firmness > SHAKY**0.5:
+                return symbolic(lambda scope: basis.solve(self._centred(scope)))
+        return self.solution
+
+    @property
+    def entries(self) -> int:
+        """The coefficients in its rows."""
+        return sum(rows.dense.size + rows.sparse.size for rows in self.rows.values())
+
+    @property
+    def cost(self) -> float:
+        """The arithmetic in each repeat of the factorisation."""
+        return self.columns.size**2 if Basis.applies(self.layout, list(self.rows.values())) else self.layout.cost
+
+    @property
+    def firmness(self) -> Node:
+        return derive(lambda solution: solution.firmness, self._quickest)
 
     @cached_property
     def log_marginal(self) -> Node:  # type: ignore[override]
         """The density at the mean, where nothing cancels, times the volume around it."""
 
         def build(scope: Symbolic) -> Any:
-            solution = scope(self.solution)
+            solution = scope(self._quickest)
             at_mean = scope.fixing(self.columns.split(self.centre + solution.point(self.layout)))
             return sum(factor.log_density(at_mean) for factor in self.absorbed) + self.log_volume(solution)
 
         return symbolic(build)
 
-    def log_volume(self, solution: Solution) -> Any:
+    def log_volume(self, solution: Solution | Diagonalised) -> Any:
         return solution.log_scale + self.columns.size * math.log(2 * math.pi) / 2
 
     def transform(self, noise: Node) -> dict[str, Node]:
         def build(scope: Symbolic) -> dict[str, Any]:
-            point = self.centre + scope(self.solution).point(self.layout, scope(noise))
+            point = self.centre + scope(self._quickest).point(self.layout, scope(noise))
             return dict(zip(self.names, self.columns.split(point).values()))
 
         return symbolic(build)

@@ -12,9 +12,9 @@ def likeliest(block: Elimination, scope: Scope) -> tuple[dict[str, np.ndarray], 
     logs = [np.where(np.isnan(log), -np.inf, log) for log in scope(block.logs)]
     joints, states = [], dict[str, np.ndarray]()
     for bucket in block.buckets:
-        joints.append(joint := block._product(bucket, logs, block.indices))
+        joints.append(joint := block.product(bucket, logs, block.indices))
         if bucket.name in block.chains:
-            parts = symbolic(lambda inner, name=bucket.name, joint=joint: vars(block._chain(name, joint, inner)))
+            parts = symbolic(lambda inner, name=bucket.name, joint=joint: vars(block.chain(name, joint, inner)))
             states[bucket.name], heights = _viterbi(Chain(**scope(parts)))
             logs.append(heights)
         else:

@@ -5,6 +5,7 @@ transformations turn the many rows into a few with the same quadratic. Unlike X'
 number nor cancels, and the result is again a set of Normal factors, which every later step understands.
 """
 
+import contextlib
 import math
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 
 from ppl import dist
 from ppl.dist import ops
+from ppl.exact.pooling import pooled
 from ppl.exact.rows import Rows, linear_map, rows_of
 from ppl.structure import movement
 from ppl.structure.forms import Forms, Unproved
@@ -28,17 +30,17 @@ def reduce_data(model: Model) -> tuple[Model, dict[str, tuple[int, int]]]:
     """An equal model, and the rows before and after of each site that it shortens."""
     factors, shortened = [], {}
     for factor in model.factors:
-        try:
-            factors += (short := _reduced(factor))
-            shortened[factor.name] = math.prod(factor.shape), sum(math.prod(part.shape) for part in short[:-2])
-        except Unproved:
-            factors.append(factor)
+        short = [factor]
+        with contextlib.suppress(Unproved):
+            short = _reduced(factor) if type(factor.distribution) in (dist.Normal, dist.LogNormal) else pooled(factor)
+            shortened[factor.name] = math.prod(factor.shape), sum(math.prod(part.shape) for part in short[:-1])
+        factors += short
     return replace(model, factors=tuple(factors)), shortened
 
 
 def _reduced(factor: Factor) -> list[Factor]:
     d, n = factor.distribution, math.prod(factor.shape)
-    if type(d) not in (dist.Normal, dist.LogNormal) or factor.value.inputs or n < _FEWEST_ROWS or not factor.inputs:
+    if factor.weights is not None or factor.value.inputs or n < _FEWEST_ROWS or not factor.inputs:
         raise Unproved("it is not Normal data")
     (rows, sources), (scales, scale_sources) = _linear(d.loc, factor.shape), _linear(d.scale, factor.shape)
     if d.scale.inputs and (

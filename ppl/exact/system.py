@@ -70,7 +70,8 @@ class Solution:
         return np.vecdot(shared[left], shared[right]) + together * np.vecdot(own[left], own[right])
 
 
-def solve(layout: Layout, systems: Iterable[Rows]) -> Solution:
+def normal_equations(layout: Layout, systems: Iterable[Rows], matrix: bool = True) -> list[Any]:
+    """D, B and C, or zeros unless `matrix`; and the precision times the mean, in the layout's places."""
     size, groups, globals_ = layout.shape
     padding = np.ones(size * groups + globals_)
     padding[layout.place] = 0
@@ -79,9 +80,13 @@ def solve(layout: Layout, systems: Iterable[Rows]) -> Solution:
     for rows in systems:
         # A weight common to all the rows is applied last, so that everything before it can be known in advance.
         inner, outer = (1.0, rows.weight) if np.ndim(rows.weight) == 0 else (rows.weight, 1.0)
-        for part, total in _products(layout, rows, inner, [x.shape for x in sums]):
+        for part, total in _products(layout, rows, inner, [x.shape for x in sums], matrix):
             sums[part] = sums[part] + outer * total
-    d, b, c, h = sums
+    return sums
+
+
+def solve(layout: Layout, systems: Iterable[Rows]) -> Solution:
+    (size, groups, globals_), (d, b, c, h) = layout.shape, normal_equations(layout, systems)
     local = Cholesky.of(d)
     coupling, shift = local.solve(b), local.solve(h[: size * groups].reshape(size, groups))
     flat = ops.moveaxis(coupling, 1, 0).reshape(globals_, size * groups)
@@ -95,7 +100,9 @@ def _gram(left: Any, right: Any) -> Any:
     return (left[:, None] * right).sum(-1) if len(left) <= 6 and ops.traced(left, right) else left @ right.T
 
 
-def _products(layout: Layout, rows: Rows, weight: Any, shapes: list[tuple[int, ...]]) -> Iterator[tuple[int, Any]]:
+def _products(
+    layout: Layout, rows: Rows, weight: Any, shapes: list[tuple[int, ...]], matrix: bool
+) -> Iterator[tuple[int, Any]]:
     """The rows' contributions to D, B, C and the linear term, numbered 0 to 3."""
     size, groups, globals_ = layout.shape
     group, slot, place = (np.append(table, -1) for table in (layout.group, layout.slot, layout.place))
@@ -112,11 +119,12 @@ def _products(layout: Layout, rows: Rows, weight: Any, shapes: list[tuple[int, .
         yield from into(2, values, ops.where(real & (gi < 0) & (gj < 0), si * globals_ + sj, -1))
 
     shared, weighted = rows.shared[:, None], rows.dense * weight
-    yield from pairs(_gram(weighted, rows.dense), shared, rows.shared)
-    pulls = not ops.never(rows.offset != 0)
-    if pulls:
-        yield from into(3, -(weighted * rows.offset).sum(1), place[rows.shared])
+    if not ops.never(rows.offset != 0):
+        yield from into(3, -_gram(weighted, rows.offset[None])[:, 0], place[rows.shared])
         yield from into(3, -rows.sparse * (weight * rows.offset), take(place, rows.columns))
+    if not matrix:
+        return
+    yield from pairs(_gram(weighted, rows.dense), shared, rows.shared)
     for columns, coefficient in zip(rows.columns, rows.sparse * weight):
         yield from pairs(coefficient * rows.sparse, columns, rows.columns)
         yield from pairs(across := coefficient * rows.dense, columns, shared)

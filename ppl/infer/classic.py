@@ -19,7 +19,7 @@ from ppl.infer.rejection import reject
 from ppl.infer.run import Run
 from ppl.infer.settings import Settings
 from ppl.infer.weighting import weighted_run
-from ppl.mcmc.custom import _offers
+from ppl.mcmc.custom import offers_of
 from ppl.plan.methods import Importance, Rejection, Variational, configured, described
 from ppl.plan.plan import Decision
 from ppl.plan.route import Route
@@ -49,7 +49,7 @@ class _Fit:
 
     def proposed(self, method: Importance | Rejection) -> Run:
         target, rng = self.target, self.rng
-        offers = method.proposal and _offers(
+        offers = method.proposal and offers_of(
             target, lambda _: method.proposal, target.space.scope(np.zeros(target.space.width))
         )
         if isinstance(method, Importance) and not offers:

@@ -7,9 +7,15 @@ import numpy as np
 
 from ppl.approx.modes import Modes
 from ppl.diagnostics import diagnose
+from ppl.exact.gaussian import SHAKY, Gaussian
+from ppl.infer.settings import Settings
+from ppl.plan.route import Route
+from ppl.structure.batching import for_rows
+from ppl.target.draws import Draws
 from ppl.target.target import Target
 
 _MOST_COLUMNS = 5000  # of one site
+_MOST_RECOVERED = 400_000  # numbers drawn only to be checked
 _NOTICEABLE = 0.01  # a share of the posterior
 
 
@@ -55,6 +61,37 @@ def frozen(target: Target, draws: Mapping[str, np.ndarray]) -> list[str]:
     return []
 
 
+def recovered(route: Route, values: np.ndarray, settings: Settings) -> list[str]:
+    """The same tests, once, on a bounded subsample of the continuous latents that were collapsed.
+
+    Each draw of them is fresh given the sampled latents, so they mix at least as well, but for odd functions of those.
+    """
+    latents, exact = route.model.latents, route.exact
+    blocks = [block for block in route.blocks if block.names[0] not in exact and not latents[block.names[0]].discrete]
+    names = [name for block in blocks if block.given <= set(route.target.space.names) for name in block.names]
+    length = max(250, math.ceil(max(4000, 5 * settings.min_ess) / len(values)))
+    if not names or length * len(values) * sum(latents[name].node.size for name in names) > _MOST_RECOVERED:
+        return []
+    thinned = values[:, :: max(1, values.shape[1] // length)]
+    if thinned.shape != values.shape and mixing(route.target.space.unpack(thinned), 2 * settings.min_ess):
+        return []  # the subsample is too short to judge
+    draws = Draws(route.model, thinned.shape[:2], route.target.space.unpack(thinned), route.blocks, settings.seed)
+    found = {name: x.reshape(*thinned.shape[:2], -1) for name, x in draws.latents(names).items() if x.size}
+    return mixing({name: x[..., :: -(-x.shape[2] // 8)] for name, x in found.items()}, settings.min_ess / 2)
+
+
+def inaccurate(route: Route, values: np.ndarray) -> list[str]:
+    """Gaussian blocks that rounding error dominates at some of the draws."""
+    rows = values[:, :: max(1, values.shape[0] * values.shape[1] // 200)].reshape(-1, values.shape[2])
+    sampled = route.target.space.unpack(rows)
+    for block in route.blocks:
+        if isinstance(block, Gaussian) and block.given and block.given <= sampled.keys():
+            firmness = for_rows(route.model, block.firmness, len(rows))(sampled)
+            if np.mean(firmness < SHAKY / 100) > 0.004:
+                return [f"the Gaussian block of {block.names[0]!r} is too nearly singular to factor accurately"]
+    return []
+
+
 def unvisited(target: Target, modes: Modes, values: np.ndarray) -> list[str]:
     """Modes that hold a noticeable share of the posterior, and that some chain has never been near."""
     if modes.exhausted:
@@ -81,7 +118,7 @@ def improper(target: Target, values: np.ndarray) -> list[str]:
         return []
     rows = values[:, :: max(1, values.shape[0] * values.shape[1] // 12)].reshape(-1, values.shape[2])[:12]
     positions = np.array([target.locate(target.space.scope(row)) for row in rows])
-    owners = np.repeat(target.space.names, [math.prod(latent.free_shape) for latent in target.space.latents])
+    owners = target.owners
     free, centre = np.isin(owners, flat), positions[-1]
     axes = [np.eye(1, len(free), i)[0] * positions[:, i].std() for i in np.flatnonzero(free)[:20]]
     for direction in [*axes, free * centre, free * (centre - positions[0])]:

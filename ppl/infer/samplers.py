@@ -8,23 +8,25 @@ from typing import Any
 import numpy as np
 
 from ppl.approx.clock import Clock
-from ppl.approx.modes import Modes, find_modes
+from ppl.approx.expansion import standardise
+from ppl.approx.modes import MOST_DIMENSIONS, Modes, find_modes
 from ppl.approx.proposal import Trial, fit_proposal
 from ppl.errors import ModelError
 from ppl.infer.settings import Settings
 from ppl.mcmc.independence import Independence
 from ppl.mcmc.kernels import State, random_walk
 from ppl.mcmc.sweep import Chain, Move, move
-from ppl.plan.choice import INDEPENDENCE, MOST_INDEPENDENT, NUTS, RANDOM_WALK, needs_sweep
+from ppl.plan.choice import INDEPENDENCE, LEAPFROG, NUTS, RANDOM_WALK, needs_sweep, sampled
 from ppl.plan.methods import HMC
 from ppl.plan.plan import Decision
 from ppl.plan.route import Route
 from ppl.plan.sweeps import plan_sweep
+from ppl.structure.forms import Unproved
 from ppl.structure.probes import probe
 from ppl.target.draws import generator
 from ppl.target.target import RADII, no_start
 
-_LEAST_ACCEPTANCE, _LEAST_EFFICIENCY = 0.25, 0.1
+_LEAST_ACCEPTANCE, _LEAST_EFFICIENCY = 0.35, 0.15
 _COSTLY = 1_000_000  # arithmetic operations in one evaluation
 _CAUTION = (0.95, 0.99)  # the acceptance rates that NUTS aims for, each after divergences at the last
 
@@ -53,15 +55,22 @@ class Ladder:
         self.modes = Modes(())
 
     def __iter__(self) -> Iterator[Attempt]:
-        method, target = self.method, self.target
-        if needs_sweep(target, method):
+        method = self.method
+        if needs_sweep(self.target, method):
             yield from self._sweep()
             return
-        self.modes = find_modes(target, self.rng, self.clock, self.settings.inits[0])
+        init, heart = self.settings.inits[0], None
+        if self.route.effects:
+            try:
+                self.target, heart = standardise(self.route.effects, init, self.clock)
+            except Unproved as obstacle:
+                self.route = replace(self.route, effects=None)
+                self.notes.append(f"The group effects were not standardised: {obstacle}.")
+        self.modes = find_modes(self.target, self.rng, self.clock, init, heart)
         if method in ("auto", "metropolis"):
             yield from self._independence()
-        if method in ("auto", "hmc", HMC()) and target.differentiable:
-            yield from self._nuts()
+        if method in ("auto", "hmc", HMC()) and self.target.differentiable:
+            yield from self._hamiltonian()
         elif method in ("hmc", HMC()):
             raise ModelError(
                 "HMC needs gradients, which JAX cannot take through this model's while loop or callback. "
@@ -71,8 +80,9 @@ class Ladder:
             yield self._random_walk()
 
     def _independence(self) -> Iterator[Attempt]:
-        target, settings, size = self.target, self.settings, self.target.space.size
-        doubt = f"it has {size:,} dimensions" if size > MOST_INDEPENDENT else self.modes.doubt
+        target, settings, doubt = self.target, self.settings, self.modes.doubt
+        if not doubt and (size := target.space.size) > MOST_DIMENSIONS and size**2 > min(4 * target.work, 4e6):
+            doubt = f"it has {size:,} dimensions"
         if not doubt:
             draws = settings.chains * settings.first_draws()
             proposal, trial = fit_proposal(target, self.modes, self.rng, draws, self.clock)
@@ -100,16 +110,24 @@ class Ladder:
             costly=target.work > _COSTLY,
         )
 
-    def _nuts(self) -> Iterator[Attempt]:
-        from ppl.mcmc.hamiltonian import Nuts
+    def _hamiltonian(self) -> Iterator[Attempt]:
+        from ppl.mcmc.hamiltonian import Leapfrog, Nuts
 
-        yield from self._cautiously(Attempt(self._alone(Nuts()), self._all("hmc", NUTS), "NUTS", 600, doublings=4))
+        nuts = Attempt(None, self._all("hmc", NUTS), "NUTS", 600, doublings=4)
+        if self.method == "auto":
+            sampler = self._alone(Leapfrog())
+            yield Attempt(sampler, self._all("hmc", LEAPFROG), "HMC of fixed length", 500, doublings=2)
+            if sampler.divergences:
+                sampler = self._chains([replace(sampler.steps[0], kernel=Nuts(_CAUTION[0]))], sampler.chain)
+                yield from self._cautiously(replace(nuts, sampler=sampler, doublings=2, stretch=4), _CAUTION[1:])
+                return
+        yield from self._cautiously(replace(nuts, sampler=self._alone(Nuts())))
 
-    def _cautiously(self, attempt: Attempt) -> Iterator[Attempt]:
+    def _cautiously(self, attempt: Attempt, cautions: Sequence[float] = _CAUTION) -> Iterator[Attempt]:
         """The attempt, and then the same with shorter Hamiltonian steps for as long as trajectories diverge."""
         yield attempt
         title = attempt.title
-        for caution in _CAUTION:
+        for caution in cautions:
             if not attempt.sampler.divergences:
                 return
             steps = [
@@ -166,7 +184,7 @@ class Ladder:
         raise no_start(target.model, scope, init)
 
     def _all(self, method: str, reason: str) -> tuple[Decision, ...]:
-        return (Decision(self.target.space.names, method, reason).because(self.route.obstacles),)
+        return (sampled(self.route, method, reason),)
 
     def _alone(self, kernel: Any) -> Any:
         """Chains of one kernel on the whole target."""
@@ -200,5 +218,5 @@ class Ladder:
             peak = peaks[chain % len(peaks)]
             near = peak.metric.position(rng.standard_normal(target.space.size))
             fall = peak.height - target.log_density(near)
-            positions.append(near if fall < 20 + 2 * len(near) else peak.position)
+            positions.append(near if fall < 50 + 5 * len(near) else peak.position)
         return np.array(positions)

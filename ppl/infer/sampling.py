@@ -7,13 +7,31 @@ import numpy as np
 
 from ppl.approx.clock import Clock
 from ppl.infer import convergence
+from ppl.infer.classic import classic
 from ppl.infer.run import Run
 from ppl.infer.samplers import Attempt, Ladder
 from ppl.infer.settings import Settings
+from ppl.plan.choice import routes
+from ppl.plan.methods import is_classic
 from ppl.plan.route import Route
+from ppl.structure.model import Model
 from ppl.target.draws import MOST_VALUES, require_room
 
 _MOST_EVALUATIONS = 4_000_000  # of the gradient, after which a run does not double again
+
+
+def solve(model: Model, method: Any, settings: Settings, clock: Clock) -> tuple[Route, Run | None]:
+    """The route taken and the run on it, or None if nothing was left to sample."""
+    notes: tuple[str, ...] = ()
+    for route in routes(model, method):
+        if not route.target.space.names:
+            return route, None
+        run = (classic if is_classic(method) else sample)(route, method, settings, clock)
+        if not (unsound := convergence.inaccurate(route, run.values)) or clock.expired:
+            break
+        notes += (f"Collapsing was abandoned: {unsound[0]}.",)
+    faults = run.faults or tuple(convergence.recovered(route, run.values, settings))
+    return route, replace(run, faults=(*unsound, *faults), notes=notes + run.notes)
 
 
 def sample(route: Route, method: Any, settings: Settings, clock: Clock) -> Run:
@@ -56,4 +74,11 @@ def _run(attempt: Attempt, ladder: Ladder) -> Run:
     if settings.draws and values.shape[1] < settings.draws:
         faults.append(f"only {values.shape[1]:,} of the {settings.draws:,} draws were made")
     too_few = bool(settings.draws) and not lasting and settings.chains * length < 2 * settings.min_ess
-    return Run(values, attempt.decisions, (*lasting, *faults), sampler.acceptance_rate, bool(fatal) or too_few)
+    return Run(
+        values,
+        attempt.decisions,
+        (*lasting, *faults),
+        sampler.acceptance_rate,
+        bool(fatal) or too_few,
+        evidence=sampler.evidence,
+    )

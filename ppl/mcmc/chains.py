@@ -3,6 +3,7 @@
 import functools
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -31,6 +32,8 @@ class Record(NamedTuple):
 class Chains:
     """Chains that each take `steps` in turn. Their draws do not depend on how the run is cut into blocks."""
 
+    evidence = None  # their draws do not estimate it
+
     def __init__(self, steps: Sequence[Move | Update], start: Chain, rng: np.random.Generator, clock: Clock) -> None:
         self.steps, self.chain, self.clock = tuple(steps), start, clock
         self.chains, width = start.values.shape
@@ -51,10 +54,10 @@ class Chains:
         for start, end in zip([0, *ends], ends):
             if start == end or (start and self.clock.expired):
                 break
-            stride = max(1, (end - start) * self.chains * self.chain.values.shape[1] // 2**22)
+            stride = max(1, (end - start) * self.chains * self.chain.values.shape[1] // 2**23)
             record = self._run(end - start, adapting=True, stage=("warming up", start, length), stride=stride)
-            if end < length and record.info.acceptance.shape[1] > 2:
-                self._adapt(record, first=not start)
+            if record.info.acceptance.shape[1] > 2:
+                self._adapt(record, first=not start, last=end == length)
 
     def draw(self, n: int) -> np.ndarray:
         """The next `n` draws of each chain, or fewer if time runs out."""
@@ -81,18 +84,19 @@ class Chains:
             "too sharply curved to explore; look for a scale near zero or a hard boundary"
         ]
 
-    def _adapt(self, record: Record, first: bool) -> None:
+    def _adapt(self, record: Record, first: bool, last: bool) -> None:
         steps, states = list(self.steps), list(self.chain.states)
         for i in self.moves:
             step, seen, state = steps[i], record.chain.states[i], states[i]
             assert isinstance(step, Move) and seen is not None and state is not None
             # The first steps of all are on their way to the posterior, not in it.
             z, g = (x[:, x.shape[1] // 2 * first :].reshape(-1, x.shape[-1]) for x in (seen.position, seen.gradient))
-            gradients = step.metric.push(g) if step.kernel.uses_gradient else None
-            if len(np.unique(z[:, 0])) > 2 * self.chains:
-                metric = from_draws(step.metric.position(z), gradients, step.metric)
-                steps[i], states[i] = with_metric(step, state, metric)
+            if not last and len(np.unique(z[:, 0])) > 2 * self.chains:
+                gradients = step.metric.push(g) if step.kernel.uses_gradient else None
+                step, states[i] = with_metric(step, state, from_draws(step.metric.position(z), gradients, step.metric))
                 self.step_sizes[i] = max(self.step_sizes[i], 0.2 * step.kernel.first_step_size(z.shape[1]))
+            kernel = step.kernel.retuned(self.step_sizes[i], record.chain.values if last else None)
+            steps[i] = replace(step, kernel=kernel)
         self.steps, self.chain = tuple(steps), self.chain._replace(states=tuple(states))
 
     def _run(self, n: int, adapting: bool, stage: tuple[str, int, int], stride: int = 1) -> Record:
@@ -161,7 +165,9 @@ def _advance(
 
         def advance(i: Any, carry: tuple) -> tuple:
             chain, tuning, records = carry
-            chain, info = sweep(steps, jax.random.fold_in(key, first + i), chain, jnp.exp(tuning.log_step_size))
+            chain, info = sweep(
+                steps, jax.random.fold_in(key, first + i), chain, jnp.exp(tuning.log_step_size), first + i
+            )
             tuned = hamiltonian.tune(tuning, jnp.nan_to_num(info.acceptance), wanted)
             tuning = jax.tree.map(lambda new, old: jnp.where(adapting, new, old), tuned, tuning)
             put = functools.partial(jax.lax.dynamic_update_index_in_dim, index=i, axis=0)

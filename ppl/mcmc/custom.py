@@ -22,7 +22,9 @@ Proposer = Callable[[Mapping[str, Any]], Any]
 def proposed_names(target: Target, proposal: Proposer) -> tuple[str, ...]:
     """The latents that a proposal moves."""
     names: list[str] = []
-    jax.eval_shape(lambda x: names.extend(_offers(target, proposal, target.space.scope(x))), vector(target.space.width))
+    jax.eval_shape(
+        lambda x: names.extend(offers_of(target, proposal, target.space.scope(x))), vector(target.space.width)
+    )
     return tuple(names)
 
 
@@ -32,10 +34,10 @@ def metropolis_hastings(target: Target, proposal: Proposer, names: tuple[str, ..
 
     def change(key: Any, scope: Scope) -> tuple[dict[str, Any], Any]:
         move_key, accept_key = jax.random.split(key)
-        current, forward = _values(target, scope), _offers(target, proposal, scope, names)
+        current, forward = _values(target, scope), offers_of(target, proposal, scope, names)
         moved = _sample(move_key, forward)
         after = target.model.scope(current | moved)
-        backward = _offers(target, proposal, after, names)
+        backward = offers_of(target, proposal, after, names)
         hastings = sum(backward[x].log_prob(current[x]).sum() - forward[x].log_prob(moved[x]).sum() for x in names)
         height = block.log_joint(after)
         log_ratio = jnp.where(height < jnp.inf, height - block.log_joint(scope) + hastings, -jnp.inf)
@@ -46,7 +48,7 @@ def metropolis_hastings(target: Target, proposal: Proposer, names: tuple[str, ..
 
 
 def full_conditional(target: Target, function: Proposer, names: tuple[str, ...]) -> Update:
-    return update(target, lambda key, scope: (_sample(key, _offers(target, function, scope, names)), 1.0))
+    return update(target, lambda key, scope: (_sample(key, offers_of(target, function, scope, names)), 1.0))
 
 
 def mismatch(target: Target, function: Proposer, names: tuple[str, ...], values: np.ndarray) -> list[str]:
@@ -54,7 +56,7 @@ def mismatch(target: Target, function: Proposer, names: tuple[str, ...], values:
     rng = np.random.default_rng(0)
     for state in values[:4, -1]:
         scope = target.space.scope(state)
-        current, offers, gaps = _values(target, scope), _offers(target, function, scope, names), []
+        current, offers, gaps = _values(target, scope), offers_of(target, function, scope, names), []
         for _ in range(4):
             moved = {name: d.sample(rng) for name, d in offers.items()}
             height = target.log_joint(target.model.scope(current | moved))
@@ -72,7 +74,7 @@ def _sample(key: Any, offers: Mapping[str, Any]) -> dict[str, Any]:
     return {name: d.sample(key) for (name, d), key in zip(offers.items(), jax.random.split(key, len(offers)))}
 
 
-def _offers(target: Target, function: Proposer, scope: Scope, names: tuple[str, ...] | None = None) -> dict[str, Any]:
+def offers_of(target: Target, function: Proposer, scope: Scope, names: tuple[str, ...] | None = None) -> dict[str, Any]:
     """The distributions that the user's function gives for the current values, each in its site's shape."""
     current = _values(target, scope)
     try:

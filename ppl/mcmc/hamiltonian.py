@@ -1,6 +1,6 @@
 """Hamiltonian kernels and the tuning of step sizes. The only module that knows BlackJAX."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import jax
@@ -9,17 +9,20 @@ import numpy as np
 from blackjax.adaptation.step_size import DualAveragingAdaptationState, dual_averaging_adaptation
 from blackjax.mcmc import hmc, nuts
 
-from ppl.mcmc.kernels import Info, LogDensity, State
+from ppl.mcmc.kernels import Info, Kernel, LogDensity, State
+
+_QUARTER_TURN, _LONGEST, _MOST_STEPS = 1.75, 12.0, 100
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over the unit interval
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Nuts:
+class Nuts(Kernel):
     """The no-U-turn sampler."""
 
     acceptance: float = 0.8
     uses_gradient: ClassVar = True
-    lockstep: ClassVar = False
+    lockstep: ClassVar[bool] = False
 
     def first_step_size(self, size: int) -> float:
         return size**-0.25
@@ -27,10 +30,42 @@ class Nuts:
     def init(self, position: Any, log_density: LogDensity) -> State:
         return State(*hmc.init(position, log_density))
 
-    def step(self, key: Any, state: State, log_density: LogDensity, step_size: Any) -> tuple[State, Info]:
+    def step(
+        self, key: Any, state: State, log_density: LogDensity, step_size: Any, iteration: Any
+    ) -> tuple[State, Info]:
         unit = jnp.ones_like(state.position)
         moved, info = nuts.build_kernel()(key, hmc.HMCState(*state), _bounded(log_density), step_size, unit)
         return State(*moved), Info(info.acceptance_rate, info.is_divergent, info.num_integration_steps)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Leapfrog(Nuts):
+    """Trajectories of a length that warm-up chooses. They vary from one iteration to the next, but not between chains."""
+
+    duration: float = _QUARTER_TURN  # their mean length, in standard deviations
+    steps: float = 8.0  # their mean number of steps
+    lockstep: ClassVar = True
+
+    def step(
+        self, key: Any, state: State, log_density: LogDensity, step_size: Any, iteration: Any
+    ) -> tuple[State, Info]:
+        steps = jnp.maximum(1, jnp.round(self.steps * (0.5 + iteration * _GOLDEN % 1))).astype(int)
+        unit = jnp.ones_like(state.position)
+        moved, info = hmc.build_kernel()(key, hmc.HMCState(*state), _bounded(log_density), step_size, unit, steps)
+        return State(*moved), Info(info.acceptance_rate, info.is_divergent, steps)
+
+    def retuned(self, step_size: float, draws: Any) -> "Leapfrog":
+        """Long enough for the slowest variable: after a time t its autocorrelation is about cos(t / its scale)."""
+        duration = self.duration
+        if draws is not None and (moved := (draws[:, 1:] != draws[:, :-1]).any(-1)).sum() > 50:
+            centred = draws - draws.mean((0, 1))
+            before, after = centred[:, :-1][moved], centred[:, 1:][moved]
+            slowest = np.nanmax((before * after).sum(0) / (before**2).sum(0))
+            slowest -= np.sqrt(2 * np.log(draws.shape[-1]) / len(before)) * (1 - slowest)  # it is the largest of many
+            duration = _QUARTER_TURN * self.steps * step_size / np.arccos(np.clip(slowest, -0.5, 0.95))
+        duration = float(np.clip(duration, _QUARTER_TURN, _LONGEST))
+        return replace(self, duration=duration, steps=float(np.clip(duration / step_size, 1.5, _MOST_STEPS)))
 
 
 def _bounded(log_density: LogDensity) -> LogDensity:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.approx.clock import Clock
 from ppl.approx.proposal import Proposal, Trial
-from ppl.diagnostics import pareto_k
+from ppl.diagnostics import tail_fault
 from ppl.structure.batching import CORES, in_parallel
 
 _SCAN_VALUES = 2**15
@@ -52,8 +52,14 @@ class Independence:
         return self._accepted / (self.kept * self.chains)
 
     def faults(self) -> list[str]:
-        k = pareto_k(np.concatenate(self._log_weights))
-        return [] if k < 0.7 else [f"the proposal's tails are lighter than the posterior's (Pareto k = {k:.2f})"]
+        return [fault] if (fault := tail_fault(np.concatenate(self._log_weights))) else []
+
+    @property
+    def evidence(self) -> tuple[float, float]:
+        """The logarithm of the mean weight, which estimates the target's integral, and its standard error."""
+        log_weights = np.concatenate(self._log_weights)
+        weights = np.exp(log_weights - (top := log_weights.max()))
+        return float(top + np.log(mean := weights.mean())), float(weights.std() / mean / np.sqrt(len(weights)))
 
     def _propose(self, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The current values followed by proposed ones, as rows; and for each step and chain, the proposal's

@@ -28,14 +28,21 @@ def accept(key: Any, log_ratio: Any) -> tuple[Any, Any]:
     return jnp.log(jax.random.uniform(key, jnp.shape(log_ratio))) < log_ratio, jnp.exp(jnp.minimum(log_ratio, 0))
 
 
+class Kernel:
+    uses_gradient: ClassVar[bool] = False
+    lockstep: ClassVar[bool] = True  # whether a step costs every chain the same, so that vectorised ones never wait
+
+    def retuned(self, step_size: float, draws: Any) -> "Kernel":
+        """After a window of warm-up. `draws` are its packed values, if the metric that made them is final."""
+        return self
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class RandomWalk:
+class RandomWalk(Kernel):
     """Metropolis with Gaussian steps."""
 
     acceptance: float  # the rate that warm-up aims for
-    uses_gradient: ClassVar = False
-    lockstep: ClassVar = True  # whether every step costs the same, so that vectorised chains never wait
 
     def first_step_size(self, size: int) -> float:
         return 2.38 / size**0.5
@@ -43,7 +50,9 @@ class RandomWalk:
     def init(self, position: Any, log_density: LogDensity) -> State:
         return State(position, log_density(position), jnp.zeros_like(position))
 
-    def step(self, key: Any, state: State, log_density: LogDensity, step_size: Any) -> tuple[State, Info]:
+    def step(
+        self, key: Any, state: State, log_density: LogDensity, step_size: Any, iteration: Any
+    ) -> tuple[State, Info]:
         move_key, accept_key = jax.random.split(key)
         proposal = self.init(
             state.position + step_size * jax.random.normal(move_key, state.position.shape), log_density

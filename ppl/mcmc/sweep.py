@@ -13,7 +13,7 @@ from ppl.structure.staging import Staged, stage
 from ppl.target.space import vector
 from ppl.target.target import Target
 
-_FULL_RANK, _LOW_RANK = 64, 16
+_FULL_RANK, _LOW_RANK = 64, 24
 
 
 @jax.tree_util.register_dataclass
@@ -26,7 +26,7 @@ class Move:
     evaluate: Staged  # from a position, and the packed values unless it is alone, to a log-density and new values
     locate: Staged | None  # from packed values to the position; None if no other step moves anything
 
-    def step(self, key: Any, values: Any, state: State, step_size: Any) -> tuple[Any, State, Info]:
+    def step(self, key: Any, values: Any, state: State, step_size: Any, iteration: Any) -> tuple[Any, State, Info]:
         def evaluate(z: Any) -> tuple[Any, Any]:
             return self.evaluate(self.metric.position(z), *([] if self.locate is None else [values]))
 
@@ -35,7 +35,7 @@ class Move:
 
         if self.locate is not None:  # other steps have made the cached density and gradient stale
             state = self.kernel.init(self.metric.whiten(self.locate(values)), log_density)
-        state, info = self.kernel.step(key, state, log_density, step_size)
+        state, info = self.kernel.step(key, state, log_density, step_size, iteration)
         return evaluate(state.position)[1], state, info
 
 
@@ -47,7 +47,7 @@ class Update:
     apply: Staged  # from a key's data and packed values to new values and the probability that they were accepted
     rejects: bool = field(default=False, metadata={"static": True})
 
-    def step(self, key: Any, values: Any, state: None, step_size: Any) -> tuple[Any, None, Info]:
+    def step(self, key: Any, values: Any, state: None, step_size: Any, iteration: Any) -> tuple[Any, None, Info]:
         values, acceptance = self.apply(jax.random.key_data(key), values)
         return values, state, Info(acceptance)
 
@@ -57,12 +57,14 @@ class Chain(NamedTuple):
     states: tuple[State | None, ...]  # one for each step
 
 
-def sweep(steps: tuple[Move | Update, ...], key: Any, chain: Chain, step_sizes: Any) -> tuple[Chain, Info]:
+def sweep(
+    steps: tuple[Move | Update, ...], key: Any, chain: Chain, step_sizes: Any, iteration: Any
+) -> tuple[Chain, Info]:
     """Take every step once. Each field of the `Info` has one entry per step."""
     values, states, infos = chain.values, [], []
     keys = jax.random.split(key, len(steps)) if len(steps) > 1 else [key]
     for step, key, state, step_size in zip(steps, keys, chain.states, step_sizes):
-        values, state, info = step.step(key, values, state, step_size)  # type: ignore[arg-type]
+        values, state, info = step.step(key, values, state, step_size, iteration)  # type: ignore[arg-type]
         states.append(state)
         infos.append(info)
     fields = (jnp.array(parts, dtype) for parts, dtype in zip(zip(*infos), (float, bool, int)))
@@ -84,7 +86,7 @@ def move(target: Target, kernel: Any, names: tuple[str, ...] | None = None, metr
         size = block.space.size
         evaluate = stage(conditional, vector(size), vector(space.width))
         locate = stage(lambda values: block.locate(space.scope(values)), vector(space.width))
-    affordable = size <= _FULL_RANK or size**2 <= 2 * evaluate.program.work
+    affordable = size <= _FULL_RANK or 4 * size**2 <= evaluate.program.work
     rank = size if affordable else _LOW_RANK
     return Move(kernel, (metric or Metric.identity(np.zeros(size), rank)).truncated(rank), evaluate, locate)
 

@@ -4,43 +4,79 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from ppl.approx.modes import MOST_DIMENSIONS
 from ppl.errors import ModelError
+from ppl.exact.pooling import condensed
 from ppl.exact.reduction import reduce_data
-from ppl.plan.methods import HMC, Gibbs, Metropolis
+from ppl.plan.methods import HMC, Gibbs, Metropolis, described, is_classic
 from ppl.plan.plan import Decision, Plan, listed, missing_notes
 from ppl.plan.route import Route, choose_route
 from ppl.plan.sweeps import plan_sweep
+from ppl.structure.forms import Unproved
 from ppl.structure.model import Model
+from ppl.target.effects import Effects
 from ppl.target.target import Target
 
-METHODS = ("auto", "exact", "gibbs", "metropolis", "hmc")
-MOST_INDEPENDENT = 100  # dimensions in which an independence proposal is worth fitting
+METHODS = ("auto", "exact", "gibbs", "metropolis", "hmc", "importance", "rejection", "variational")
 
 INDEPENDENCE = (
     "Independence Metropolis-Hastings, which needs one evaluation of the density for each draw. "
     "Its proposal is a mixture of Student-t distributions fitted to the posterior."
 )
+LEAPFROG = "Hamiltonian Monte Carlo, with a metric and a length of trajectory that are fitted during warm-up."
 NUTS = "The no-U-turn sampler, which follows the gradient, with a metric fitted to the scales and correlations."
 RANDOM_WALK = "A random walk with Gaussian steps, whose size and shape are fitted during warm-up."
 
 
 def routes(model: Model, method: Any) -> Iterator[Route]:
     """The route of first choice, and then those to fall back on."""
-    if not isinstance(method, Metropolis | HMC | Gibbs) and not (isinstance(method, str) and method in METHODS):
+    if not (isinstance(method, Metropolis | HMC | Gibbs) or is_classic(method) or method in METHODS):
         raise ModelError(f"method is {method!r}. Use one of {METHODS}, or an object such as ppl.Metropolis(...).")
     model, shortened = reduce_data(model)
     notes = missing_notes(model) + tuple(
         f"The {before:,} values of {name} enter only through sufficient statistics, computed once ({after:,} rows)."
         for name, (before, after) in shortened.items()
     )
-    route = choose_route(model, discrete=not _asks_for_sweep(method), continuous=method in ("auto", "exact"))
+    route = choose_route(
+        model,
+        discrete=not (_asks_for_sweep(method) or getattr(method, "proposal", None)),
+        continuous=method in ("auto", "exact"),
+    )
     if method == "exact" and (names := route.target.space.names):
         name = next((name for name in names if name in route.obstacles), names[0])
         raise ModelError(
             f"The posterior of {listed(names)} has no closed form. For {name!r}, "
             f"{route.obstacles.get(name, 'no rule applies')}. Use method='auto' to sample what is left."
         )
-    yield replace(route, notes=notes)
+    yield _streamlined(replace(route, notes=notes), method)
+    if method == "auto":
+        yield _streamlined(replace(choose_route(model, discrete=True, continuous=False), notes=notes), method)
+
+
+def _streamlined(route: Route, method: Any) -> Route:
+    """With the shortcuts that suit one sampler on the whole target, which needs nothing but its density."""
+    if not route.target.space.names or is_classic(method) or needs_sweep(route.target, method):
+        return route
+    target, priors = route.target, {latent.prior for latent in route.target.space.latents}
+    factors = [factor if factor in priors else condensed(factor) for factor in target.factors]
+    if counted := [old.name for old, new in zip(target.factors, factors) if old is not new]:
+        note = f"Identical terms of {listed(counted)} are computed once and counted."
+        route = replace(route, target=Target(route.model, target.space.names, factors), notes=(*route.notes, note))
+    try:
+        return replace(route, effects=Effects(route.target))
+    except Unproved:
+        return route
+
+
+def sampled(route: Route, method: str, reason: str) -> Decision:
+    """The decision to use one sampler for all that the route leaves."""
+    if route.effects:
+        reason += (
+            f"\nStandardised: {listed(route.effects.names)}. The sampler moves their distance, in standard deviations, "
+            "from a Gaussian approximation given the other latents, which removes any funnel and leaves the "
+            "posterior unchanged."
+        )
+    return Decision(route.target.space.names, method, reason).because(route.obstacles)
 
 
 def _asks_for_sweep(method: Any) -> bool:
@@ -53,11 +89,17 @@ def needs_sweep(target: Target, method: Any) -> bool:
 
 def first_choice(route: Route, method: Any) -> Plan:
     """The plan before any pilot has run."""
-    space, sampled = route.target.space, list[Decision]()
-    if space.names and needs_sweep(route.target, method):
-        sampled = [part.decision for part in plan_sweep(route, method)]
+    space, chosen = route.target.space, list[Decision]()
+    if space.names and is_classic(method):
+        chosen = [Decision(space.names, *described(method))]
+    elif space.names and needs_sweep(route.target, method):
+        chosen = [part.decision for part in plan_sweep(route, method)]
     elif space.names:
-        few = method in ("auto", "metropolis") and space.size <= MOST_INDEPENDENT
-        walk = ("metropolis", RANDOM_WALK) if method in ("metropolis", Metropolis()) else ("hmc", NUTS)
-        sampled = [Decision(space.names, *(("metropolis", INDEPENDENCE) if few else walk)).because(route.obstacles)]
-    return Plan((*sampled, *route.decisions), route.notes)
+        few = method in ("auto", "metropolis") and space.size <= MOST_DIMENSIONS
+        walk = (
+            ("metropolis", RANDOM_WALK)
+            if method in ("metropolis", Metropolis())
+            else ("hmc", LEAPFROG if method == "auto" else NUTS)
+        )
+        chosen = [sampled(route, *(("metropolis", INDEPENDENCE) if few else walk))]
+    return Plan((*chosen, *route.decisions), route.notes)

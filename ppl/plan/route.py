@@ -1,7 +1,7 @@
 """Which latents have a closed form and are integrated out, in what order, and what is left to sample."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,12 @@ from ppl.structure.forms import Unproved
 from ppl.structure.graph import Scope, inputs_of
 from ppl.structure.model import Model
 from ppl.structure.probes import probe
+from ppl.target.effects import Effects, is_group_effect
 from ppl.target.target import Target
+
+# Sampling a block takes some hundred passes over its rows for each effective draw, where collapsing takes about two
+# factorisations, whose arithmetic is some ten times quicker.
+_COLLAPSE_GAIN = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +36,8 @@ class Route:
     blocks: Sequence[Conditional]  # each is given only the sampled latents and the blocks before it
     target: Target
     obstacles: dict[str, str]  # why each sampled latent has no closed form
-    notes: tuple[str, ...] = field(default=())
+    notes: tuple[str, ...] = ()
+    effects: Effects | None = None  # the sampled latents to standardise
 
     @property
     def exact(self) -> set[str]:
@@ -119,6 +125,8 @@ class _Integration(Finder):
         for block in sorted(self.conditionals(self.remaining), key=self._size, reverse=True):
             if block.given & unsummed:
                 self.obstacles |= dict.fromkeys(block.names, "it depends on a discrete latent that is sampled")
+            elif why := self._not_worth(block):
+                self.obstacles |= dict.fromkeys(block.names, why)
             elif taken.isdisjoint(block.absorbed):
                 taken.update(block.absorbed)
                 self._absorb(block)
@@ -127,6 +135,18 @@ class _Integration(Finder):
             else:
                 beside = "it shares a factor with a block that is integrated out, after which it is not conjugate"
                 self.obstacles |= dict.fromkeys(block.names, beside)
+
+    def _not_worth(self, block: Conditional) -> str:
+        """Why collapsing would be slower than sampling the block; empty if it would not."""
+        latents = self.model.latents
+        if not block.given:
+            return ""
+        absorbed = set(block.absorbed)
+        if any(latents[name].prior in absorbed and is_group_effect(latents[name]) for name in block.given):
+            return "it is conjugate only given the latents whose prior it sets, and those are the ones to deal with"
+        if isinstance(block, Gaussian) and block.cost > _COLLAPSE_GAIN * block.entries:
+            return "its Gaussian block would take longer to factor, at each step, than to sample"
+        return ""
 
     def _absorb_scale(self, block: Gaussian) -> Sequence[Any]:
         latent = self.model.latents[min(block.given)]

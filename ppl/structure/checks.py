@@ -40,7 +40,7 @@ def checked_model(function: ModelFunction, arguments: Mapping[str, Any], *, pred
             blanks.check_parameters(factor, scope, arguments)
             if factor.distribution is not None:
                 _check_requirements(model, factor, scope, rng)
-                if not inputs_of((factor.value, factor.support)):
+                if not factor.value.inputs and not inputs_of(factor.support):
                     check_support(factor.name, *scope((factor.distribution, factor.value)))
         _check_domains(model, rng)
         return blanks.filled(model, scope)
@@ -50,9 +50,8 @@ def _check_requirements(model: Model, factor: Factor, scope: Scope, rng: np.rand
     """Raise if a parameter is invalid whatever the latents are. If only for some, the density is zero for those."""
     failing = [(phrase, ~np.asarray(holds)) for phrase, holds in scope(factor.distribution).checks()]
     parents = inputs_of(factor.distribution)
-    for other in _varied(model, parents, rng) if parents else ():
-        if not any(fails.any() for _, fails in failing):
-            return
+    others = _varied(model, parents, rng) if parents else iter(())
+    while any(fails.any() for _, fails in failing) and (other := next(others, None)):
         checks = other(factor.distribution).checks()
         failing = [(phrase, fails & ~np.asarray(holds)) for (phrase, fails), (_, holds) in zip(failing, checks)]
     for phrase, fails in failing:

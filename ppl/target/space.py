@@ -25,6 +25,11 @@ class Space:
         """The length of a position."""
         return sum(math.prod(latent.free_shape) for latent in self.latents)
 
+    @property
+    def owners(self) -> np.ndarray:
+        """The latent behind each entry of a position."""
+        return np.repeat(np.array(self.names, str), [math.prod(latent.free_shape) for latent in self.latents])
+
     def constrain(self, scope: Scope, position: Any) -> Any:
         """Give the latents their values in `scope`, and return the log of the Jacobian determinant."""
         total = 0.0

@@ -21,6 +21,8 @@ RADII = (None, 2.0, None, 0.5, 4.0, 8.0, 16.0) * 14  # of successive tries at a 
 class Target:
     """The product of `factors`, over the named latents, in unconstrained space."""
 
+    unstandardised: int | None = None  # if group effects are standardised, the entries of a position before them
+
     def __init__(self, model: Model, names: Iterable[str], factors: Iterable[Any]) -> None:
         self.model, self.factors, wanted = model, tuple(factors), set(names)
         self.space = Space(latent for latent in model.latents.values() if latent.name in wanted)
@@ -28,6 +30,11 @@ class Target:
     def log_joint(self, scope: Scope) -> Any:
         """The log-density in the model's own parameters."""
         return sum(factor.log_density(scope) for factor in self.factors)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The latent behind each entry of a position."""
+        return self.space.owners
 
     def place(self, scope: Scope, position: Any) -> Any:
         """Put the latents at `position` in `scope`, and return the log of the Jacobian determinant."""

@@ -1,0 +1,222 @@
+"""Group effects under any likelihood, and a Gaussian stand-in for that likelihood.
+
+Nothing here needs to be exact. It only chooses coordinates, in which the true density is then sampled.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppl import dist
+from ppl.dist import ops
+from ppl.exact.diagonal import Basis
+from ppl.exact.gaussian import PRIORS, Columns
+from ppl.exact.layout import Layout, choose_layout
+from ppl.exact.rows import Rows, rows_of
+from ppl.exact.system import normal_equations
+from ppl.structure.forms import Forms, Unproved
+from ppl.structure.graph import Node, Scope, constant, derive, equations, inputs_of, substituted, variable
+from ppl.structure.model import Factor, Latent
+from ppl.structure.staging import Staged, stage
+from ppl.target.space import Space, vector
+from ppl.target.target import Target
+
+_LIKE_NORMAL = (dist.StudentT, dist.Laplace, dist.Cauchy, dist.LogNormal)
+_LEAST_UNAIDED = 100  # dimensions from which the structure is worth using even without an unknown scale
+_PROBES, _MOST_JOINT = 6, 4
+
+
+class Effects:
+    """The latents of a target that are Gaussian or nearly, as the columns of a system. Log-normal ones are logged."""
+
+    def __init__(self, target: Target) -> None:
+        latents = _chosen(target)
+        if not any(map(is_group_effect, latents)) and (not latents or target.space.size <= _LEAST_UNAIDED):
+            raise Unproved("it has no group effects")
+        self.target, self.latents, self.names = target, latents, tuple(latent.name for latent in latents)
+        self.rest = Space(latent for latent in target.space.latents if latent not in latents)
+        self.logged = [isinstance(latent.prior.distribution, dist.LogNormal) for latent in latents]
+        nodes = [variable(x.name, x.node.shape, float) if log else x.node for x, log in zip(latents, self.logged)]
+        exponentials = {x.node: derive(jnp.exp, node) for x, node in zip(latents, nodes) if node is not x.node}
+        self.columns = Columns(replace(latent, node=node) for latent, node in zip(latents, nodes))
+        priors = [substituted(_as_normal(latent.prior, node), exponentials) for latent, node in zip(latents, nodes)]
+        self.priors = list(self.columns.rows(priors).values())
+        own = {latent.prior for latent in latents}
+        children = [
+            factor for factor in target.factors if factor not in own and not factor.inputs.isdisjoint(self.names)
+        ]
+        self.children: list[Factor] = substituted(children, exponentials)
+        self.layout: Layout | None = None
+        self.coarse = False
+
+    def scope(self, rest: np.ndarray, x: np.ndarray) -> Scope:
+        """With the other latents at the position `rest`, and the columns at `x`."""
+        scope = Scope(self.columns.split(x))
+        self.rest.constrain(scope, rest)
+        return scope
+
+    def values(self, scope: Scope) -> Any:
+        """The columns, from the latents' values."""
+        parts = [ops.log(scope(x.node)) if logged else scope(x.node) for x, logged in zip(self.latents, self.logged)]
+        return ops.concatenate([ops.ravel(part) for part in parts])
+
+    def height(self, rest: np.ndarray, x: np.ndarray) -> float:
+        """The log-density of the columns, up to a constant, with their priors taken as Gaussian."""
+        scope = self.scope(rest, x)
+        prior = -sum((rows.weight * rows.residual(x) ** 2).sum() for rows in scope(self.priors)) / 2
+        return float(np.nan_to_num(prior + sum(child.log_density(scope) for child in self.children), nan=-np.inf))
+
+    def pseudo_data(self, rest: np.ndarray, x: np.ndarray) -> list[Rows]:
+        """Rows in the distance from `x`, whose log-density has the children's slope there and about their curvature."""
+        scope = self.scope(rest, x)
+        forms = Forms(self.columns.starts, scope)
+        systems = [rows for child in self._expansions for rows in child.rows(forms, rest, x)]
+        if self.layout is None:
+            self._choose_layout(systems)
+        return [self._diagonal(systems)] if self.coarse else systems
+
+    @cached_property
+    def _expansions(self) -> list["_Expansion"]:
+        forms = Forms(self.columns.starts, self.scope(np.zeros(self.rest.size), np.zeros(self.columns.size)))
+        return [_Expansion(self, child, forms) for child in self.children]
+
+    def _choose_layout(self, systems: Sequence[Rows]) -> None:
+        def affordable(nodes: list[Rows], passes: int) -> bool:
+            """Whether solving costs no more than a few passes over the density that it serves."""
+            self.layout = choose_layout(nodes, self.columns.sizes)
+            cost = self.columns.size**2 / 10 if Basis.applies(self.layout, nodes) else self.layout.cost
+            return cost < max(passes * self.target.work, 30_000)
+
+        self.coarse = not affordable([*self.priors, *jax.tree.map(constant, list(systems))], 2)
+        if self.coarse and not affordable([*self.priors, jax.tree.map(constant, self._diagonal(systems))], 30):
+            raise Unproved("their prior would take too long to factor at every step")
+
+    def _diagonal(self, systems: Sequence[Rows]) -> Rows:
+        """The same slope, and the curvature of each column by itself."""
+        size = self.columns.size
+        precision = np.zeros(size + 1)
+        for rows in systems:
+            np.add.at(precision, rows.shared, (rows.weight * rows.dense**2).sum(1))
+            precision[:-1] += np.bincount(rows.columns.ravel() + 1, (rows.weight * rows.sparse**2).ravel(), size + 1)[
+                1:
+            ]
+        slope = normal_equations(Layout(np.arange(size), np.zeros(size, int)), systems, matrix=False)[3]
+        precision = precision[:-1] + 1e-100
+        return Rows(
+            np.zeros(0, int),
+            np.zeros((0, size)),
+            np.arange(size)[None],
+            np.ones((1, size)),
+            -slope / precision,
+            precision,
+        )
+
+
+class _Expansion:
+    """A child's derivatives with respect to its links: the last nodes on the way to it that are linear in the block."""
+
+    def __init__(self, effects: Effects, child: Factor, forms: Forms) -> None:
+        self.links, self.effects, self.child = _links(child, forms), effects, child
+
+    @cached_property
+    def _derivatives(self) -> Staged:
+        def derivatives(rest: Any, x: Any, directions: list) -> tuple[list, list]:
+            def height(shifts: list) -> Any:
+                scope = self.effects.scope(rest, x)
+                shifted = {link: scope(link) + shift for link, shift in zip(self.links, shifts)}
+                return self.child.log_density(Scope(self.effects.scope(rest, x).values | shifted))
+
+            return jax.jvp(jax.grad(height), ([jnp.zeros(link.shape) for link in self.links],), (directions,))
+
+        return stage(derivatives, vector(self.effects.rest.size), vector(self.effects.columns.size), self.links)
+
+    def rows(self, forms: Forms, rest: np.ndarray, x: np.ndarray) -> Iterator[Rows]:
+        """Links of one shape are taken together, element by element, since they often belong to the same row."""
+        rng, groups = np.random.default_rng(0), dict[tuple, list[int]]()
+        for number, link in enumerate(self.links):
+            groups.setdefault(link.shape, []).append(number)
+        for group in (
+            whole[at : at + _MOST_JOINT] for whole in groups.values() for at in range(0, len(whole), _MOST_JOINT)
+        ):
+            found = [self._probe(number, rng, rest, x) for number in group]
+            slope = np.stack([found[0][0][number] for number in group], -1)
+            curvature = np.stack([np.stack([column[number] for number in group], -1) for _, column in found], -1)
+            slope, curvature = (
+                np.where(np.isfinite(part), part, 0) for part in (slope, (curvature + curvature.mT) / 2)
+            )
+            values, vectors = (
+                np.linalg.eigh(curvature) if len(group) > 1 else (curvature[..., 0], np.ones_like(curvature))
+            )
+            values = np.maximum(values, 1e-4 * np.abs(values).mean() + 1e-100)
+            for way in range(len(group)):
+                parts = [forms(self.links[number]).times(vectors[..., i, way]) for i, number in enumerate(group)]
+                offset = -(vectors[..., way] * slope).sum(-1) / values[..., way]
+                yield replace(rows_of(sum(parts[1:], parts[0])), offset=offset.ravel(), weight=values[..., way].ravel())
+
+    def _probe(self, number: int, rng: np.random.Generator, rest: np.ndarray, x: np.ndarray) -> tuple[list, dict]:
+        """The slopes; and minus the second derivatives between each element of one link and the same of the others.
+
+        Random signs cancel what other elements add (Hutchinson's estimate). Usually they add nothing, and two agree.
+        """
+        shape, estimates = self.links[number].shape, []
+        for _ in range(_PROBES):
+            signs = rng.integers(2, size=shape) * 2.0 - 1
+            directions = [signs if i == number else np.zeros(link.shape) for i, link in enumerate(self.links)]
+            slopes, changes = self._derivatives(rest, x, directions)
+            estimates.append({i: -signs * change for i, change in enumerate(changes) if change.shape == shape})
+            if len(estimates) == 2 and np.allclose(estimates[0][number], estimates[1][number], equal_nan=True):
+                break
+        return slopes, jax.tree.map(lambda *parts: np.mean(parts, 0), *estimates)
+
+
+def _links(child: Factor, forms: Forms) -> list[Node]:
+    leaves = [node for node in jax.tree.leaves(child) if forms.depends(node)]
+    curved, read = set[Node](), list[Node]()
+    for step in equations(leaves, forms.depends):
+        try:
+            if curved.isdisjoint(step.operands):
+                forms(step.results[0])
+                continue
+        except Unproved:
+            pass
+        curved.update(step.results)
+        read += step.operands
+    return [node for node in dict.fromkeys(read + leaves) if forms.depends(node) and node not in curved]
+
+
+def is_group_effect(latent: Latent) -> bool:
+    """Whether it has a location and a scale, and the scale is unknown."""
+    return type(latent.prior.distribution) in (*PRIORS, *_LIKE_NORMAL) and bool(_scale_inputs(latent))
+
+
+def _scale_inputs(latent: Latent) -> frozenset[str]:
+    return inputs_of([node for name, node in latent.prior.distribution.parameters.items() if name != "loc"])
+
+
+def _as_normal(prior: Factor, node: Node) -> Factor:
+    d = prior.distribution
+    if isinstance(d, _LIKE_NORMAL):
+        d = dist.Normal._assemble({"loc": d.parameters["loc"], "scale": d.parameters["scale"]}, {})
+    return replace(prior, distribution=d, value=node)
+
+
+def _chosen(target: Target) -> list[Latent]:
+    """Those with Gaussian or similar priors, less any that the others need first: their scales, bounds or odd means."""
+    latents = [x for x in target.space.latents if type(x.prior.distribution) in (*PRIORS, *_LIKE_NORMAL)]
+    latents = [latent for latent in latents if latent.prior in target.factors and latent.node.size]
+    first = inputs_of([latent.support for latent in target.space.latents]).union(*map(_scale_inputs, latents))
+    latents = [latent for latent in latents if latent.name not in first]
+    for latent in [latent for latent in latents if latent.parents]:
+        parents = [other for other in latents if other.name in latent.parents]
+        try:
+            if any(isinstance(parent.prior.distribution, dist.LogNormal) for parent in parents):
+                raise Unproved("its mean is not linear in their logarithms")
+            Columns([*parents, latent]).rows([_as_normal(latent.prior, latent.node)])
+        except Unproved:
+            latents = [other for other in latents if other not in (parents or [latent])]
+    return latents

@@ -13,17 +13,18 @@ from ppl.errors import ModelError
 from ppl.exact.tables import MOST_ENTRIES, Variable, finite
 from ppl.infer.prediction import Transfer
 from ppl.results.posterior import Posterior
-from ppl.structure.batching import for_rows, in_parallel
+from ppl.structure.batching import Batched, in_parallel
 from ppl.structure.footprints import footprint
 from ppl.structure.forms import Unproved
-from ppl.structure.graph import Node, Symbolic, inputs_of, symbolic
+from ppl.structure.graph import Node, Symbolic, inputs_of, symbolic, value_of
 from ppl.structure.model import Factor
 from ppl.structure.segments import take
+from ppl.structure.staging import package
 from ppl.structure.tracing import Traced
 from ppl.structure.uniform import Uniform
 from ppl.target.draws import require_room
 
-_CHUNK = 2**18  # numbers computed at once
+_FUSED = 8  # times as many draws in a batch, if it is compiled
 
 
 def likelihoods(model: Traced) -> dict[str, Factor]:
@@ -55,14 +56,19 @@ def pointwise(post: Posterior, transfer: Transfer, summable: Collection[str]) ->
 
 
 def _fill(result: np.ndarray, where: Any, model: Traced, node: Node, given: Mapping[str, np.ndarray]) -> None:
-    run, step = for_rows(model, node, len(result)), 2 ** int(math.log2(max(1, _CHUNK // max(1, node.size))))
+    if not node.inputs:
+        result[:, where] = value_of(node)
+        return
+    run = Batched(package([model.latents[name].node for name in given], node), len(result))
+    if run.compiled:  # its operations are fused, so that fewer calls matter more than the cache
+        run.width = min(len(result), run.width * _FUSED)
 
     def fill(start: int) -> None:
-        rows = slice(start, start + step)
-        result[rows, where] = run({name: values[rows] for name, values in given.items()})
+        rows = slice(start, start + run.width)
+        result[rows, where] = run([values[rows] for values in given.values()])
 
     fill(0)  # whatever must be compiled is compiled once
-    in_parallel(fill, range(step, len(result), step))
+    in_parallel(fill, range(run.width, len(result), run.width))
 
 
 def _own(model: Traced, factor: Factor, summable: Collection[str]) -> dict[Variable, np.ndarray]:

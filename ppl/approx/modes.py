@@ -13,6 +13,7 @@ from ppl.target.target import Target
 
 MOST_DIMENSIONS = 300  # beyond this, second derivatives cost more than they save
 _MOST_CURVED = 60  # beyond this, they are a large part of the search
+_COSTLY = 20_000_000  # arithmetic operations in one evaluation
 _STARTS, _MOST_STARTS, _MOST_FAILURES = 12, 96, 2
 _NEGLIGIBLE = 12.0  # a mode with this much less log-mass than the largest holds none that a run would notice
 
@@ -46,7 +47,7 @@ def find_modes(
     def known(position: np.ndarray, height: float) -> Peak | None:
         return next((peak for peak in peaks if _on_slope(peak, position, height)), None)
 
-    attempt, last = 0, _STARTS if size <= _MOST_CURVED else _STARTS // 3
+    attempt, last = 0, 4 if size > _MOST_CURVED or target.work > _COSTLY else _STARTS if size <= 12 else 8
     while attempt < min(last, _MOST_STARTS) and not clock.expired and (peaks or len(failures) <= _MOST_FAILURES):
         start = (
             _dispersed(target, rng, attempt, init)
@@ -59,7 +60,9 @@ def find_modes(
         peak, attempt = (_rough_peak if rough else _peak)(target, metric, clock, known), attempt + 1
         if not peak.converged:
             failures.append(peak)
-        elif not any(peak is other for other in peaks):
+        elif twins := [i for i, other in enumerate(peaks) if other is peak or _joined(target, peak, other)]:
+            peaks[twins[0]] = max(peaks[twins[0]], peak, key=lambda peak: peak.height)
+        else:
             peaks.append(peak)
             if len(major := _major(peaks)) > 1 and any(peak is other for other in major):
                 last = max(last, attempt + 6 * len(major))
@@ -135,6 +138,12 @@ def _on_slope(peak: Peak, position: np.ndarray, height: float) -> bool:
     """Whether a point is near a peak, at about the height that its normal approximation gives."""
     fall = np.sum(peak.metric.whiten(position) ** 2) / 2
     return bool(fall < 0.5 + 0.1 * len(position) and abs(peak.height - fall - height) < 0.3 + 0.5 * fall)
+
+
+def _joined(target: Target, one: Peak, other: Peak) -> bool:
+    """Whether no valley lies between them. Two climbs can end far apart on one long, nearly level ridge."""
+    between = (one.position + share * (other.position - one.position) for share in (0.5, 0.2, 0.8, 0.05, 0.95))
+    return all(target.log_density(point) > min(one.height, other.height) - 0.2 for point in between)
 
 
 def _major(peaks: list[Peak]) -> tuple[Peak, ...]:

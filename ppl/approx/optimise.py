@@ -11,10 +11,11 @@ import numpy as np
 from ppl.approx.clock import Clock
 from ppl.approx.metric import Metric, from_factor
 from ppl.errors import ModelError
+from ppl.structure.staging import QUICK_COMPILE
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]  # a value, or minus infinity, and its gradient
 
-_ROUNDS, _STEPS = 8, 60
+_ROUNDS, _STEPS, _PADDED = 8, 60, 64
 _LONG_ROUNDS, _LONG_STEPS = 20, 500  # without second derivatives
 _MOST_UPDATES, _PATIENCE = 10_000, 100  # of an optimiser that the user chose
 
@@ -127,11 +128,14 @@ def lbfgs(
         value, gradient = objective(metric.position(z))
         return value, metric.pull(gradient)
 
-    z = np.zeros(len(metric.centre))
-    (height, gradient), (state, update) = whitened(z), _optimiser(len(z), jax.config.jax_enable_x64)
+    size = len(metric.centre)
+    padded = np.zeros((2, max(size, _PADDED)))  # all small problems share one compiled update
+    z, (state, update) = np.zeros(size), _optimiser(padded.shape[1], jax.config.jax_enable_x64)
+    height, gradient = whitened(z)
     for _ in range(steps):
-        direction, state = update(-gradient, state, z)
-        found = line_search(whitened, z, -np.asarray(direction, float), height, gradient)
+        padded[:, :size] = -gradient, z
+        direction, state = update(padded.copy(), state)
+        found = line_search(whitened, z, -np.asarray(direction, float)[:size], height, gradient)
         if found is None:
             break
         gain, (z, height, gradient) = found[1] - height, found
@@ -197,4 +201,6 @@ def _optimiser(size: int, wide: bool) -> tuple[Any, Callable]:
 
     optimiser = optax.scale_by_lbfgs()
     state = jax.eval_shape(optimiser.init, np.zeros(size))
-    return jax.tree.map(lambda part: np.zeros(part.shape, part.dtype), state), jax.jit(optimiser.update)
+    options = QUICK_COMPILE if size == _PADDED else None
+    update = jax.jit(lambda both, state: optimiser.update(both[0], state, both[1]), compiler_options=options)
+    return jax.tree.map(lambda part: np.zeros(part.shape, part.dtype), state), update

@@ -56,9 +56,7 @@ class Bernoulli(_Trials):
     def _log_prob(self, x: Array) -> Array:
         success = x == 1
         if "logits" in self.parameters:
-            likely = self.logits > 0
-            log_odds = ops.where(likely, -self.logits, self.logits)
-            return ops.where(likely == success, 0.0, log_odds) - ops.log1p(ops.exp(log_odds))
+            return -ops.softplus((1 - 2 * x) * self.logits)
         if 2 * self.probs.size < x.size:
             return ops.where(success, ops.safe_log(self.probs), log_power(self.probs, 1.0, complement=True))
         return ops.safe_log(ops.where(success, self.probs, 1 - self.probs))

@@ -18,7 +18,7 @@ from ppl.exact.rows import Rows
 from ppl.exact.system import normal_equations
 from ppl.structure.graph import Node, equations, inputs_of, value_of
 
-_LARGEST = 2000
+_SMALL, _LARGEST = 48, 2000  # a small system gains even if it is sparse, by compiling sooner
 
 
 @jax.tree_util.register_dataclass
@@ -46,11 +46,11 @@ class Basis:
 
     @staticmethod
     def applies(layout: Layout, nodes: Sequence[Rows]) -> bool:
-        """Whether the precision is such a sum, and dense enough to gain."""
+        """Whether the precision is such a sum, and small or dense enough to gain."""
         (group, _, globals_), size = layout.shape, len(layout.group)
+        dense = max(group, globals_) > UNROLLED and size**2 < min(layout.cost, _LARGEST**2)
         return (
-            max(group, globals_) > UNROLLED
-            and size**2 < min(layout.cost, _LARGEST**2)
+            (dense or (size <= _SMALL and group + globals_ > 1))
             and not inputs_of([(rows.dense, rows.columns, rows.sparse) for rows in nodes])
             and not any(rows.weight.inputs and rows.weight.shape for rows in nodes)
             and len({_formula(rows.weight) for rows in nodes}) <= 2

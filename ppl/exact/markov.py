@@ -3,6 +3,7 @@
 Evidence is `(states, chains * steps)`. Inside, time comes first and the chains last.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,8 @@ import jax.numpy as jnp
 
 from ppl.dist import ops
 
+_UNROLLED = 3
+_IMPOSSIBLE = -1e30  # finite, so that sums of impossible terms have a gradient
 _MOST_KEPT = 2**24  # transitions' weights, over all steps, to keep for the gradient; more are computed again
 
 
@@ -34,10 +37,27 @@ class Chain:
 
     def log_total(self) -> Any:
         """The logarithm of the sum over all paths, for each chain."""
+        if len(self.initial) <= _UNROLLED:
+            return self._unrolled_total()
         many = len(self.evidence) * self.transition.size > _MOST_KEPT
         advance = jax.checkpoint(self._advance, prevent_cse=False) if many else self._advance
         last, _ = jax.lax.scan(lambda ahead, seen: (advance(ahead + seen), None), self.initial, self.evidence)
         return ops.logsumexp(last, 0)
+
+    def _unrolled_total(self) -> Any:
+        """With an array for each state, the compiler vectorises across draws and chains, not across so few states."""
+        initial, transition, evidence = (
+            jnp.maximum(x, _IMPOSSIBLE) for x in (self.initial, self.transition, self.evidence)
+        )
+        into = [list(column) for column in jnp.swapaxes(transition, 0, 1)]
+
+        def step(ahead: list, seen: list) -> tuple[list, None]:
+            belief = list(map(jnp.add, ahead, seen))
+            return [functools.reduce(jnp.logaddexp, map(jnp.add, belief, column)) for column in into], None
+
+        last, _ = jax.lax.scan(step, list(initial), [evidence[:, state] for state in range(len(into))])
+        total = functools.reduce(jnp.logaddexp, last)
+        return jnp.where(total < _IMPOSSIBLE / 2, -jnp.inf, total)
 
     def filtered(self) -> Any:
         """The log-probability of each state and the evidence so far."""

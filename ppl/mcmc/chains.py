@@ -16,6 +16,7 @@ from ppl.mcmc import hamiltonian
 from ppl.mcmc.kernels import Info, State
 from ppl.mcmc.sweep import Chain, Move, Update, sweep, with_metric
 from ppl.structure.batching import CORES, in_parallel
+from ppl.structure.staging import WIDE_VECTORS
 
 _WINDOWS = (0.04, 0.06, 0.1, 0.2, 0.4, 0.2)  # shares of the warm-up; all but the last end with a new metric
 _BLOCK_SECONDS = 0.2  # about how long Ctrl-C and max_seconds may have to wait
@@ -153,7 +154,7 @@ def _lanes(chains: int, lockstep: bool) -> int:
     return chains // max(groups for groups in range(1, CORES + 1) if chains % groups == 0)
 
 
-@functools.partial(jax.jit, static_argnums=7)
+@functools.partial(jax.jit, static_argnums=7, compiler_options=WIDE_VECTORS)
 def _advance(
     steps: tuple, chain: Chain, tuning: Any, keys: Any, first: Any, count: Any, adapting: Any, capacity: int
 ) -> tuple[Chain, Any, Record]:

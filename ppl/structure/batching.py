@@ -11,10 +11,11 @@ import numpy as np
 
 from ppl.structure.graph import inputs_of, value_of
 from ppl.structure.model import Model
-from ppl.structure.staging import Program, Staged, package, stage
+from ppl.structure.staging import WIDE_VECTORS, Program, Staged, package, stage
 
 _T = TypeVar("_T")
 _WORTH_COMPILING = 50_000_000  # arithmetic operations; NumPy does fewer before a compiler would have finished
+_IN_TURN = 16
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -39,6 +40,8 @@ class Batched:
         """`rows` is how many there will be in all, if that is known: few are not worth a compile."""
         self.compiled = rows is None or rows * staged.program.work > _WORTH_COMPILING
         self.width = staged.width if self.compiled else max(1, min(rows or 1, staged.width))
+        if self.compiled and self.width == 1 and staged.program.exchanged < 10_000:
+            self.width = _IN_TURN
         self.staged = jax.device_put(staged) if self.compiled else staged
 
     def __call__(self, *arguments: Any) -> Any:
@@ -77,10 +80,11 @@ def for_rows(model: Model, tree: Any, rows: int) -> Callable[[Mapping[str, np.nd
 
 
 def _over_rows(staged: Staged, leaves: list) -> Any:
-    return jax.vmap(staged)(leaves)
+    """Rows too large to vectorise go in turn within one call, which saves mapping fresh memory for each."""
+    return jax.lax.map(staged, leaves) if staged.width == 1 < len(leaves[0]) else jax.vmap(staged)(leaves)
 
 
-_compiled = jax.jit(_over_rows)
+_compiled = jax.jit(_over_rows, compiler_options=WIDE_VECTORS)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -15,6 +15,9 @@ from ppl.structure.operations import Operation
 
 # Constants that the compiler can simplify away. Others are arguments, so that changing them compiles nothing.
 _INLINED = frozenset([0, 1, -1, 2, 0.5, -0.5, math.inf, -math.inf])
+# For small programs that run only some hundred times, optimising takes longer than it saves.
+QUICK_COMPILE = {"xla_backend_optimization_level": 0}
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # where the processor has them
 CACHE_VALUES = 2**17  # the size of the largest array in one batch of evaluations
 
 
@@ -28,11 +31,16 @@ class Program:
     outputs: tuple[int, ...]
     structure: Any
     largest: int = field(compare=False)  # the size of the largest array computed
+    exchanged: int = field(compare=False)  # the numbers passed in and out
     work: int = field(compare=False)  # roughly, the arithmetic operations in one call
 
     @cached_property
     def _hash(self) -> int:
         return hash((self.arguments, self.constants, self.steps, self.outputs))
+
+    @cached_property
+    def loops(self) -> bool:
+        return any(operation.name == "scan" for operation, _ in self.steps)
 
     def __hash__(self) -> int:
         return self._hash
@@ -54,15 +62,22 @@ class Staged:
         slots = jax.tree.leaves(arguments)
         for kept, which, shape, dtype in self.program.constants:
             value = np.asarray(which, dtype) if kept == "inline" else getattr(self, kept)[which]
-            slots.append(value if value.shape == shape else ops.broadcast_to(value, shape))
+            slots.append(
+                value if value.shape == shape else (ops if ops.traced(value) else np).broadcast_to(value, shape)
+            )
         for operation, operands in self.program.steps:
             slots += operation(*(slots[slot] for slot in operands))
         return jax.tree.unflatten(self.program.structure, [slots[slot] for slot in self.program.outputs])
 
     @property
     def width(self) -> int:
-        """How many calls to vectorise at once: a power of two whose arrays fit the processor's cache."""
-        return min(2048, 2 ** int(math.log2(max(1, CACHE_VALUES // self.program.largest))))
+        """How many calls to vectorise at once: a power of two whose arrays fit the processor's cache.
+
+        A loop pays for each of its steps however little they do, so there it is worth spilling the cache.
+        """
+        program = self.program
+        least = min(16, 64 * CACHE_VALUES // program.largest) if program.loops else 1
+        return min(2048, 2 ** int(math.log2(max(1, least, CACHE_VALUES // program.largest))))
 
 
 def stage(function: Callable[..., Any], *examples: Any) -> Staged:
@@ -100,6 +115,7 @@ def package(arguments: list[Node], results: Any) -> Staged:
         tuple(slots[node] for node in outputs),
         structure,
         largest=max([1, *(node.size for node in arguments + computed + outputs if node.inputs)]),
+        exchanged=sum(node.size for node in arguments + outputs),
         work=sum(map(_work, needed)),
     )
     return Staged(_interned(program), arrays, np.array(scalars, real))

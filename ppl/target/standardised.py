@@ -14,6 +14,7 @@ import numpy as np
 
 from ppl.dist import ops
 from ppl.exact.diagonal import Basis, Diagonalised
+from ppl.exact.gaussian import SHAKY
 from ppl.exact.rows import Rows
 from ppl.exact.system import Solution, solve
 from ppl.structure.graph import Scope, constant
@@ -44,7 +45,8 @@ class Standardised(Target):
     @cached_property
     def _basis(self) -> Basis | None:
         nodes = [*jax.tree.map(constant, list(self.pseudo_data)), *self.effects.priors]
-        return Basis(len(self.centre), nodes) if Basis.applies(self.layout, nodes) else None
+        basis = Basis(len(self.centre), nodes) if Basis.applies(self.layout, nodes) else None
+        return basis if basis and basis.firmness > SHAKY else None
 
     def place(self, scope: Scope, position: Any) -> Any:
         effects = self.effects

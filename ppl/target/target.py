@@ -12,9 +12,10 @@ from ppl.structure.checks import why_impossible
 from ppl.structure.graph import Scope
 from ppl.structure.model import Model
 from ppl.structure.probes import probe
-from ppl.structure.staging import Staged, stage
+from ppl.structure.staging import QUICK_COMPILE, Staged, stage
 from ppl.target.space import Space, vector
 
+_SMALL_WORK = 30_000
 RADII = (None, 2.0, None, 0.5, 4.0, 8.0, 16.0) * 14  # of successive tries at a start; None draws from the prior
 
 
@@ -65,7 +66,7 @@ class Target:
 
     def value_and_gradient(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """The log-density and its gradient; minus infinity if either is not finite."""
-        both = np.asarray(_value_and_gradient(self._on_device, position))
+        both = np.asarray((_small if self.work < _SMALL_WORK else _large)(self._on_device, position))
         return float(both[0]) if np.isfinite(both).all() else -np.inf, both[1:]
 
     @cached_property
@@ -102,7 +103,9 @@ def no_start(model: Model, scope: Scope, init: Mapping[str, Any]) -> ModelError:
     )
 
 
-@jax.jit
 def _value_and_gradient(evaluate: Staged, position: Any) -> Any:
     value, gradient = jax.value_and_grad(lambda position: evaluate(position)[0])(position)
     return jax.numpy.append(value, gradient)
+
+
+_small, _large = jax.jit(_value_and_gradient, compiler_options=QUICK_COMPILE), jax.jit(_value_and_gradient)

@@ -214,3 +214,21 @@ def test_many_effects_take_hamiltonian_trajectories():
     post = ppl.infer(model, seed=0)
     assert post.plan.method["a"] == "hmc"
     assert_moments(post, "tau", *quadrature(density, midpoints(0, 3))[0][0])
+
+
+@pytest.mark.parametrize("method", ["auto", "metropolis"])
+def test_a_model_written_as_a_loop_equals_the_vectorised_one(method):
+    y = 2 * np.random.default_rng(0).normal(size=40)
+
+    def model():
+        tau = positive("tau")
+        for i, value in enumerate(y):
+            observe(f"y_{i}", dist.Normal(sample(f"a_{i}", dist.Normal(0, tau)), 1), value)
+
+    def density(tau):
+        return stats.norm.logpdf(y, 0, np.hypot(tau, 1)[:, None]).sum(1) + stats.lognorm.logpdf(tau, 1)
+
+    post = ppl.infer(model, method=method, seed=0)
+    [tau], log_evidence = quadrature(density, midpoints(0, 6))
+    assert_moments(post, "tau", *tau)
+    assert post.log_evidence == pytest.approx(log_evidence, abs=4.5 * post.log_evidence_error)

@@ -1,5 +1,6 @@
 """The search for a target's modes, from dispersed starts."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +14,6 @@ from ppl.target.target import Target
 
 MOST_DIMENSIONS = 300  # beyond this, second derivatives cost more than they save
 _MOST_CURVED = 60  # beyond this, they are a large part of the search
-_COSTLY = 20_000_000  # arithmetic operations in one evaluation
 _STARTS, _MOST_STARTS, _MOST_FAILURES = 12, 96, 2
 _NEGLIGIBLE = 12.0  # a mode with this much less log-mass than the largest holds none that a run would notice
 
@@ -42,12 +42,17 @@ def find_modes(
     rough = target.unstandardised is not None and size > _MOST_CURVED and target.unstandardised <= MOST_DIMENSIONS
     if (size > MOST_DIMENSIONS and not rough) or not target.differentiable:
         return Modes((), f"it has {size:,} dimensions" if target.differentiable else "it has no gradient")
-    peaks, failures = list[Peak](), list[Peak]()
+    peaks, failures, calls = list[Peak](), list[Peak](), itertools.count()
+    recognised: dict[bytes, Peak] = {}
 
     def known(position: np.ndarray, height: float) -> Peak | None:
-        return next((peak for peak in peaks if _on_slope(peak, position, height)), None)
+        hurry = target.slow and next(calls) % 8 == 7  # the rest of a long climb is not worth waiting for
+        for peak in peaks:
+            if _on_slope(peak, position, height) or (hurry and _rises(target, position, height, peak)):
+                recognised[position.tobytes()] = peak
+        return recognised.get(position.tobytes())
 
-    attempt, last = 0, 4 if size > _MOST_CURVED or target.work > _COSTLY else _STARTS if size <= 12 else 8
+    attempt, last = 0, 4 if size > _MOST_CURVED or target.slow else _STARTS if size <= 12 else 8
     while attempt < min(last, _MOST_STARTS) and not clock.expired and (peaks or len(failures) <= _MOST_FAILURES):
         start = (
             _dispersed(target, rng, attempt, init)
@@ -144,6 +149,15 @@ def _joined(target: Target, one: Peak, other: Peak) -> bool:
     """Whether no valley lies between them. Two climbs can end far apart on one long, nearly level ridge."""
     between = (one.position + share * (other.position - one.position) for share in (0.5, 0.2, 0.8, 0.05, 0.95))
     return all(target.log_density(point) > min(one.height, other.height) - 0.2 for point in between)
+
+
+def _rises(target: Target, position: np.ndarray, height: float, peak: Peak) -> bool:
+    """Whether the density climbs all the way along the line from a point to a peak."""
+    for share in 0.03, 0.15, 0.4, 0.7:
+        before, height = height, target.log_density(position + share * (peak.position - position))
+        if not before < height < peak.height:
+            return False
+    return True
 
 
 def _major(peaks: list[Peak]) -> tuple[Peak, ...]:

@@ -102,7 +102,7 @@ def pooled(factor: Factor) -> list[Factor]:
 
 
 def _without_exposure(rate: Node) -> tuple[Node, Any]:
-    """A rate as a known multiple of something simpler, whether it is written `exposure * r` or `exp(log_exposure + r)`."""
+    """A rate as a known multiple of something simpler, from `exposure * r` or `exp(log_exposure + r)`."""
     if rate.inputs and rate.equation and rate.equation.operation.name == "exp":
         parts, known = _split(rate.equation.operands[0], "add")
         return (derive(lambda parts: ops.exp(sum(parts)), parts), np.exp(sum(known))) if known else (rate, 1.0)

@@ -47,7 +47,7 @@ def _reduced(factor: Factor) -> list[Factor]:
         len(scales.shared) + len(scales.columns) != 1 or scales.offset.any() or len(scale_sources) > 1
     ):
         raise Unproved("its scale is not a known multiple of one quantity")
-    multiple = scales.offset + scales.dense.sum(0) + scales.sparse.sum(0)
+    multiple = scales.offset + sum(block.sum(0) for block in scales.dense) + scales.sparse.sum(0)
     which = scales.columns[0] if len(scales.columns) else np.full(n, scales.shared.sum())
     if not np.all(multiple > 0):
         raise Unproved("its scale may be negative")
@@ -60,13 +60,11 @@ def _reduced(factor: Factor) -> list[Factor]:
     patterns, pattern_of = _distinct([class_of, *rows.columns]) if q else (classes, class_of)
     if len(patterns) * q + len(classes) * (p + 2) > n / 2 or len(patterns) * (q + p + 1) > 2 * n:
         raise Unproved("too few of its rows are alike")
-    table = np.concatenate([rows.sparse, rows.dense, (y - rows.offset)[None]])
-    if np.any(multiple != 1):
-        table /= multiple
+    blocks = [block.T for block in (rows.sparse, *rows.dense, (y - rows.offset)[None])]
     # First within each pattern of columns; what is left of those rows uses only the shared columns.
-    by_pattern = _triangles(table.T, pattern_of, len(patterns))
+    by_pattern = _triangles(blocks, pattern_of, len(patterns), multiple)
     leftovers = by_pattern[:, q:, q:].reshape(-1, p + 1)
-    by_class = _triangles(leftovers, np.repeat(class_of[patterns], p + 1), len(classes)) if q else by_pattern
+    by_class = _triangles([leftovers], np.repeat(class_of[patterns], p + 1), len(classes)) if q else by_pattern
     local, common = by_pattern[:, :q].reshape(-1, q + p + 1).T, by_class[:, :p].reshape(-1, p + 1).T
     row_classes = np.repeat(class_of[patterns], q), np.repeat(np.arange(len(classes)), p)
     local_rows = Rows(rows.shared, local[q:-1], np.repeat(rows.columns[:, patterns], q, 1), local[:q], 0.0)
@@ -105,7 +103,7 @@ def _linear(node: Node, shape: tuple[int, ...]) -> tuple[Rows, list[Node]]:
         raise Unproved("it depends on a latent for each row")
     if any(movement.moves(step) and inputs_of(movement.steering(step)) for step in steps):
         raise Unproved("a latent chooses its rows")
-    return rows_of(Forms(sources, Scope())(node).broadcast(shape)), sources
+    return rows_of(Forms(sources, Scope())(node).broadcast(shape), joined=False), sources
 
 
 def _distinct(keys: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -117,19 +115,24 @@ def _distinct(keys: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return first, combination
 
 
-def _triangles(rows: np.ndarray, group: np.ndarray, groups: int) -> np.ndarray:
-    """For each group, the triangular R with R'R equal to the sum of its rows' outer products."""
-    width, counts = rows.shape[1], np.bincount(group, minlength=groups)
+def _triangles(blocks: list[np.ndarray], group: np.ndarray, groups: int, scale: np.ndarray | None = None) -> np.ndarray:
+    """For each group, the triangular R with R'R equal to the sum of its rows' outer products.
+
+    The rows are those of the blocks side by side, over `scale`. They are put together one cache-sized tile at a time.
+    """
+    width, counts = sum(block.shape[1] for block in blocks), np.bincount(group, minlength=groups)
     height = int(np.clip(counts.mean(), 2 * width, max(2 * width, _TILE_VALUES // width)))
     tiles = -(-counts // height)
-    order = np.argsort(group, kind="stable") if groups > 1 else np.arange(len(rows))
-    cell = np.arange(len(rows)) + np.repeat((np.cumsum(tiles) - tiles) * height - (np.cumsum(counts) - counts), counts)
+    order = np.argsort(group, kind="stable") if groups > 1 else np.arange(len(group))
+    cell = np.arange(len(group)) + np.repeat((np.cumsum(tiles) - tiles) * height - (np.cumsum(counts) - counts), counts)
     found, step = np.empty((tiles.sum(), width, width)), max(1, _TILE_VALUES // (height * width))
     for start in range(0, len(found), step):
         low, high = np.searchsorted(cell, [start * height, (start + step) * height])
-        block = np.zeros((min(step, len(found) - start) * height, width))
-        block[cell[low:high] - start * height] = rows[order[low:high] if groups > 1 else slice(low, high)]
-        found[start : start + step] = np.linalg.qr(block.reshape(-1, height, width), mode="r")
+        chosen = order[low:high] if groups > 1 else slice(low, high)
+        rows = np.concatenate([block[chosen] for block in blocks], 1)
+        tile = np.zeros((min(step, len(found) - start) * height, width))
+        tile[cell[low:high] - start * height] = rows if scale is None else rows / scale[chosen, None]
+        found[start : start + step] = np.linalg.qr(tile.reshape(-1, height, width), mode="r")
     if len(found) == groups:
         return found
-    return _triangles(found.reshape(-1, width), np.repeat(np.arange(groups), tiles * width), groups)
+    return _triangles([found.reshape(-1, width)], np.repeat(np.arange(groups), tiles * width), groups)

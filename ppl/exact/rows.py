@@ -38,8 +38,8 @@ class Rows:
         return self.offset + take(x, self.shared) @ self.dense + (self.sparse * take(x, self.columns)).sum(0)
 
 
-def rows_of(form: Form) -> Rows:
-    """The elements of a linear form."""
+def rows_of(form: Form, joined: bool = True) -> Rows:
+    """The elements of a linear form. Unless `joined`, `dense` is a list of its blocks, which copies no data."""
     n = math.prod(form.shape)
     shared, dense, columns, sparse = [np.zeros(0, int)], [np.zeros((0, n))], [np.zeros((0, n), int)], [np.zeros((0, n))]
     for term in form.terms:
@@ -59,7 +59,8 @@ def rows_of(form: Form) -> Rows:
             columns.append(index)
             sparse.append(coefficient[varying])
     offset = ops.broadcast_to(form.offset, form.shape).reshape(n)
-    return Rows(*map(ops.concatenate, (shared, dense, columns, sparse)), offset=offset)  # type: ignore[misc]
+    join = ops.concatenate
+    return Rows(join(shared), join(dense) if joined else dense, join(columns), join(sparse), offset)
 
 
 def linear_map(rows: Rows, parts: Sequence[Any]) -> Any:

@@ -12,8 +12,9 @@ import numpy as np
 from ppl.approx.clock import Clock
 from ppl.core.data import bind, coding_of
 from ppl.core.sites import ModelFunction
-from ppl.errors import ConvergenceWarning
+from ppl.errors import ConvergenceWarning, ModelError
 from ppl.exact.carrying import carry, resumed
+from ppl.infer.new_rows import NewRows
 from ppl.infer.sampling import solve
 from ppl.infer.settings import Settings, chain_inits, chosen_seed, kept_names, positive, whole
 from ppl.infer.source import Source, wide
@@ -91,9 +92,14 @@ def _posterior(route: Route, values: np.ndarray, plan: Plan, source: Source) -> 
 def update(source: Source, data: Any, seed: int | None) -> Posterior:
     """Unless a seed is given, it follows from the last one, so that a seeded series of updates can be repeated."""
     assert source.carry is not None
-    function, settings = source.model()[0], source.settings
+    (function, fitted), settings = source.model(), source.settings
     settings = replace(settings, seed=(settings.seed + 1) % 2**63 if seed is None else chosen_seed(seed))
     with wide():
         arguments = private(bind(function, data, coding_of(source.arguments)))
         traced = cast(Traced, checked_model(function, arguments))
+        if own := NewRows(function, source.arguments, data).row_latents(fitted, traced, False) - traced.missing.keys():
+            raise ModelError(
+                f"Site {min(own)!r} has an element for each row, so the new rows need elements of their own. Refit on "
+                "all the data; or, if the rows are the same groups again, give it a fixed size or a plate of labels."
+            )
         return _fit(Source(function, arguments, traced, settings), resumed(traced, source.carry()), "exact", Clock())

@@ -62,11 +62,8 @@ def _run(attempt: Attempt, ladder: Ladder) -> Run:
         draws = target.space.unpack(values)
         fatal = convergence.improper(target, values)
         lasting = fatal + sampler.faults() + convergence.frozen(target, draws)
-        faults = (
-            attempt.check(values)
-            + convergence.unvisited(target, ladder.modes, values)
-            + convergence.mixing(draws, settings.min_ess)
-        )
+        apart = convergence.unvisited(target, ladder.modes, values)
+        faults = attempt.check(values) + apart + convergence.mixing(draws, settings.min_ess)
         spent = 2 * values.size > MOST_VALUES or sampler.evaluations > _MOST_EVALUATIONS * settings.min_ess / 400
         if lasting or not faults or settings.draws or spent or clock.expired or doubling == attempt.doublings:
             break
@@ -79,6 +76,6 @@ def _run(attempt: Attempt, ladder: Ladder) -> Run:
         attempt.decisions,
         (*lasting, *faults),
         sampler.acceptance_rate,
-        bool(fatal) or too_few,
+        bool(fatal or (apart and sampler.evidence is None)) or too_few,
         evidence=sampler.evidence,
     )

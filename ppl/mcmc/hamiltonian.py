@@ -41,7 +41,7 @@ class Nuts(Kernel):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Leapfrog(Nuts):
-    """Trajectories of a length that warm-up chooses. They vary from one iteration to the next, but not between chains."""
+    """Trajectories of a length that warm-up chooses. It varies between iterations, but not between chains."""
 
     duration: float = _QUARTER_TURN  # their mean length, in standard deviations
     steps: float = 8.0  # their mean number of steps

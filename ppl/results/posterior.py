@@ -72,7 +72,7 @@ class Posterior(Mapping[str, np.ndarray]):
         return self.exact[name].mean if name in self.exact else self[name].mean((0, 1))
 
     def sd(self, name: str) -> Any:
-        return np.sqrt(self.exact[name].variance) if name in self.exact else self[name].std((0, 1))
+        return np.sqrt(self.exact[name].variance) if name in self.exact else _by_columns(self[name], lambda x: x.std(0))
 
     def interval(self, name: str, prob: float = 0.9) -> tuple[Any, Any]:
         """The ends of the equal-tailed interval that holds `prob` of the posterior."""
@@ -80,10 +80,10 @@ class Posterior(Mapping[str, np.ndarray]):
             raise ModelError(f"prob is {prob}, but it is the interval's probability. Pass a value such as 0.9.")
         if name in self.exact and (d := elementwise(self.exact[name])) is not None:
             return d.icdf((1 - prob) / 2), d.icdf((1 + prob) / 2)
-        draws = self[name]
-        pooled = draws.reshape(draws.shape[0] * draws.shape[1], *draws.shape[2:])
-        method: Any = "linear" if draws.dtype.kind == "f" else "inverted_cdf"
-        low, high = np.quantile(pooled + 0, [(1 - prob) / 2, (1 + prob) / 2], axis=0, method=method)
+        method: Any = "linear" if self[name].dtype.kind == "f" else "inverted_cdf"
+        low, high = _by_columns(
+            self[name], lambda x: np.quantile(x + 0, [(1 - prob) / 2, (1 + prob) / 2], 0, method=method)
+        )
         return low, high
 
     def summary(self, *names: str, prob: float = 0.9) -> Summary:
@@ -183,3 +183,11 @@ class Posterior(Mapping[str, np.ndarray]):
         if name not in self._draws:
             raise UnknownSiteError(f"The posterior has no site {name!r}. It holds {list(self)[:30]}.")
         return name
+
+
+def _by_columns(draws: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray]) -> Any:
+    """A statistic of the pooled draws, a few columns at a time, so that its temporary copies stay small."""
+    pooled = draws.reshape(draws.shape[0] * draws.shape[1], -1 if draws.size else 0)
+    step = max(1, 2**21 // len(pooled))
+    found = np.concatenate([statistic(pooled[:, at : at + step]) for at in range(0, max(1, pooled.shape[1]), step)], -1)
+    return found.reshape(found.shape[:-1] + draws.shape[2:])[()]

@@ -39,8 +39,9 @@ class Program:
         return hash((self.arguments, self.constants, self.steps, self.outputs))
 
     @cached_property
-    def loops(self) -> bool:
-        return any(operation.name == "scan" for operation, _ in self.steps)
+    def loops(self) -> int:
+        """The steps of all its loops."""
+        return sum(operation.parameters["length"] for operation, _ in self.steps if operation.name == "scan")
 
     def __hash__(self) -> int:
         return self._hash

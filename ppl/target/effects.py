@@ -22,6 +22,7 @@ from ppl.exact.system import normal_equations
 from ppl.structure.forms import Forms, Unproved
 from ppl.structure.graph import Node, Scope, constant, derive, equations, inputs_of, substituted, variable
 from ppl.structure.model import Factor, Latent
+from ppl.structure.stacking import stacked
 from ppl.structure.staging import Staged, stage
 from ppl.target.space import Space, vector
 from ppl.target.target import Target
@@ -45,12 +46,12 @@ class Effects:
         exponentials = {x.node: derive(jnp.exp, node) for x, node in zip(latents, nodes) if node is not x.node}
         self.columns = Columns(replace(latent, node=node) for latent, node in zip(latents, nodes))
         priors = [substituted(_as_normal(latent.prior, node), exponentials) for latent, node in zip(latents, nodes)]
-        self.priors = list(self.columns.rows(priors).values())
+        self.priors = list(self.columns.rows(stacked(priors)).values())
         own = {latent.prior for latent in latents}
         children = [
             factor for factor in target.factors if factor not in own and not factor.inputs.isdisjoint(self.names)
         ]
-        self.children: list[Factor] = substituted(children, exponentials)
+        self.children: list[Factor] = substituted(stacked(children), exponentials)
         self.layout: Layout | None = None
         self.coarse = False
 

@@ -10,8 +10,9 @@ import numpy as np
 from ppl.errors import ModelError
 from ppl.structure.checks import why_impossible
 from ppl.structure.graph import Scope
-from ppl.structure.model import Model
+from ppl.structure.model import Factor, Model
 from ppl.structure.probes import probe
+from ppl.structure.stacking import stacked
 from ppl.structure.staging import QUICK_COMPILE, Staged, stage
 from ppl.target.space import Space, vector
 
@@ -28,9 +29,14 @@ class Target:
         self.model, self.factors, wanted = model, tuple(factors), set(names)
         self.space = Space(latent for latent in model.latents.values() if latent.name in wanted)
 
+    @cached_property
+    def _stacked(self) -> list[Factor]:
+        with jax.core.eval_context():  # it may first be needed under a trace
+            return stacked(self.factors)
+
     def log_joint(self, scope: Scope) -> Any:
         """The log-density in the model's own parameters."""
-        return sum(factor.log_density(scope) for factor in self.factors)
+        return sum(factor.log_density(scope) for factor in self._stacked)
 
     @property
     def owners(self) -> np.ndarray:
@@ -59,6 +65,11 @@ class Target:
     def work(self) -> int:
         """Roughly, the arithmetic operations in one evaluation."""
         return self.evaluate.program.work
+
+    @cached_property
+    def slow(self) -> bool:
+        """Whether one gradient takes some ten milliseconds or more."""
+        return self.work + 500 * self.evaluate.program.loops > 20_000_000
 
     @cached_property
     def _on_device(self) -> Staged:

@@ -161,7 +161,7 @@ def test_a_latent_for_each_row_cannot_change_length():
     def model(y):
         observe("y", dist.Normal(sample("truth", dist.Normal(), size=len(y)), 1), y)
 
-    with pytest.raises(ppl.ModelError, match=r"'truth'.*Give it a fixed size"):
+    with pytest.raises(ppl.ModelError, match=r"'truth'.*give it a fixed size"):
         ppl.infer(model, {"y": [1.0, 2]}, seed=0).update({"y": [1.0, 2, 3]})
 
 

@@ -258,8 +258,7 @@ def test_21_truncations_and_factors():
 
     y = [0.2, 0.5, 0.1, 0.9]
     assert_moments(fit_m(lambda m: dist.Truncated(dist.Normal(m, 1), low=0), y), "m", -1.3590, 1.0280)
-    if post := fit_or_loud(lambda: observe("y", walled(sample("m", dist.Normal(0, 2))), y), seed=0):
-        assert_moments(post, "m", 0.8529, 0.2748)
+    assert_moments(fit_m(walled, y), "m", 0.8529, 0.2748)
 
 
 def test_22_permuted_and_sliced_vectors():

@@ -182,3 +182,26 @@ def test_a_refit_to_new_data_compiles_nothing(method):
 def test_bad_options_are_named(options):
     with pytest.raises(ppl.ModelError, match=next(iter(options))):
         ppl.infer(skewed, **options)
+
+
+def test_a_bound_that_the_data_set():
+    post = ppl.infer(
+        lambda: observe("y", dist.Uniform(0, sample("top", dist.Pareto(1, 1))), [3, 500, 20, 9, 81]), seed=0
+    )
+    assert post["top"].min() >= 500
+    assert_mean(np.log(post["top"] / 500), 1 / 6)
+
+
+@pytest.mark.parametrize(("groups", "proper"), [(2, False), (5, True)])
+def test_a_flat_prior_on_a_scale_needs_enough_groups(groups, proper):
+    def model():
+        a = sample("a", dist.Normal(sample("mu", dist.Flat()), sample("tau", dist.HalfFlat())), size=groups)
+        observe("y", dist.Normal(a, 1), Y[:groups])
+
+    assert (fit_or_loud(model, seed=0) is not None) == proper
+
+
+def test_a_perfect_fit_is_not_an_answer():
+    x = np.linspace(-1, 1, 200)
+    model = lambda: observe("y", dist.Normal(sample("b", dist.Normal()) * x, sample("s", dist.HalfNormal(1))), 2 * x)  # noqa: E731
+    assert fit_or_loud(model, seed=0) is None

@@ -11,6 +11,7 @@ from ppl.exact.gaussian import SHAKY, Gaussian
 from ppl.infer.settings import Settings
 from ppl.plan.route import Route
 from ppl.structure.batching import for_rows
+from ppl.structure.model import Model
 from ppl.target.draws import Draws
 from ppl.target.target import Target
 
@@ -50,14 +51,15 @@ def _mixing(draws: Mapping[str, np.ndarray], min_ess: float) -> list[str]:
     return faults
 
 
-def frozen(target: Target, draws: Mapping[str, np.ndarray]) -> list[str]:
-    """Continuous latents that never moved, about which R-hat says nothing."""
-    for latent in target.space.latents:
-        if not latent.discrete and 0 not in latent.free_shape:
-            x = draws[latent.name][:, :: max(1, draws[latent.name].shape[1] // 200)]
-            still = (x == x[:, :1]).all((0, 1)).reshape(*latent.prior.shape, -1).all(-1)
-            if still.any():
-                return [f"the chains never moved {latent.name!r}"]
+def frozen(model: Model, draws: Mapping[str, np.ndarray]) -> list[str]:
+    """Continuous latents that moved by no more than rounding, about which R-hat says nothing."""
+    for name, latent in ((name, model.latents[name]) for name in draws):
+        if latent.discrete or 0 in latent.free_shape:
+            continue
+        x = draws[name][:, :: max(1, draws[name].shape[1] // 200)]
+        x = x.reshape(*x.shape[:2], math.prod(latent.prior.shape), -1)
+        if (np.ptp(x, (0, 1)) <= 1e-14 * np.abs(x).max((0, 1))).all(-1).any():
+            return [f"the chains never moved {name!r} by more than rounding error; a perfect fit can cause that"]
     return []
 
 
@@ -77,7 +79,8 @@ def recovered(route: Route, values: np.ndarray, settings: Settings) -> list[str]
         return []  # the subsample is too short to judge
     draws = Draws(route.model, thinned.shape[:2], route.target.space.unpack(thinned), route.blocks, settings.seed)
     found = {name: x.reshape(*thinned.shape[:2], -1) for name, x in draws.latents(names).items() if x.size}
-    return mixing({name: x[..., :: -(-x.shape[2] // 8)] for name, x in found.items()}, settings.min_ess / 2)
+    some = {name: x[..., :: -(-x.shape[2] // 8)] for name, x in found.items()}
+    return frozen(route.model, found) or mixing(some, settings.min_ess / 2)
 
 
 def inaccurate(route: Route, values: np.ndarray) -> list[str]:
@@ -108,6 +111,7 @@ def unvisited(target: Target, modes: Modes, values: np.ndarray) -> list[str]:
     return [f"the posterior has {len(peaks)} separate modes, and the chains do not travel between them; {_ORDER}"]
 
 
+_UNBOUNDED = "the posterior is improper: the data do not bound {!r}, so give it a proper prior"
 _ORDER = "if components can swap places, give them an order with dist.Ordered"
 
 
@@ -116,6 +120,10 @@ def improper(target: Target, values: np.ndarray) -> list[str]:
     flat = [latent.name for latent in target.space.latents if not latent.proper]
     if not flat or any(latent.discrete for latent in target.space.latents) or values.shape[1] < 4:
         return []
+    for name, x in target.space.unpack(values[:, :: max(1, values.shape[1] // 1000)]).items():
+        # On a half-line, such a tail is level on the log scale, and ends only where the arithmetic gives out.
+        if name in flat and x.size and x.min() > 0 and np.any(np.quantile(x, 0.9, (0, 1)) > 50 * np.median(x, (0, 1))):
+            return [_UNBOUNDED.format(name)]
     rows = values[:, :: max(1, values.shape[0] * values.shape[1] // 12)].reshape(-1, values.shape[2])[:12]
     positions = np.array([target.locate(target.space.scope(row)) for row in rows])
     owners = target.owners
@@ -125,6 +133,5 @@ def improper(target: Target, values: np.ndarray) -> list[str]:
         for sign in (1, -1) if direction.any() else ():
             near = target.log_density(centre + sign * 1e4 * direction)
             if near > -np.inf and target.log_density(centre + sign * 1e8 * direction) > near - np.log(1e4) + 0.1:
-                name = owners[np.abs(direction).argmax()]
-                return [f"the posterior is improper: the data do not bound {str(name)!r}, so give it a proper prior"]
+                return [_UNBOUNDED.format(str(owners[np.abs(direction).argmax()]))]
     return []

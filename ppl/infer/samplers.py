@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl.approx.clock import Clock
 from ppl.approx.expansion import standardise
+from ppl.approx.metric import Metric
 from ppl.approx.modes import MOST_DIMENSIONS, Modes, find_modes
 from ppl.approx.proposal import Trial, fit_proposal
 from ppl.errors import ModelError
@@ -28,6 +29,7 @@ from ppl.target.target import RADII, no_start
 
 _LEAST_ACCEPTANCE, _LEAST_EFFICIENCY = 0.35, 0.15
 _COSTLY = 1_000_000  # arithmetic operations in one evaluation
+_MOST_WALKED = 12  # dimensions in which a random walk is a match for gradients
 _CAUTION = (0.95, 0.99)  # the acceptance rates that NUTS aims for, each after divergences at the last
 
 
@@ -117,11 +119,22 @@ class Ladder:
         if self.method == "auto":
             sampler = self._alone(Leapfrog())
             yield Attempt(sampler, self._all("hmc", LEAPFROG), "HMC of fixed length", 500, doublings=2)
+            if sampler.divergences and self._walled(sampler.steps[0].metric):
+                self.notes.append("The density drops to zero at a boundary, which gradients cannot see.")
+                yield self._random_walk()
+                return
             if sampler.divergences:
                 sampler = self._chains([replace(sampler.steps[0], kernel=Nuts(_CAUTION[0]))], sampler.chain)
                 yield from self._cautiously(replace(nuts, sampler=sampler, doublings=2, stretch=4), _CAUTION[1:])
                 return
         yield from self._cautiously(replace(nuts, sampler=self._alone(Nuts())))
+
+    def _walled(self, metric: Metric) -> bool:
+        """Whether a small posterior ends abruptly close to its bulk. That makes trajectories diverge, harmlessly."""
+        if (size := len(metric.centre)) > _MOST_WALKED:
+            return False
+        near = metric.position(self.rng.standard_normal((200, size)))
+        return sum(self.target.log_density(position) == -np.inf for position in near) > 4
 
     def _cautiously(self, attempt: Attempt, cautions: Sequence[float] = _CAUTION) -> Iterator[Attempt]:
         """The attempt, and then the same with shorter Hamiltonian steps for as long as trajectories diverge."""

@@ -27,7 +27,7 @@ def solve(model: Model, method: Any, settings: Settings, clock: Clock) -> tuple[
         if not route.target.space.names:
             return route, None
         run = (classic if is_classic(method) else sample)(route, method, settings, clock)
-        if not (unsound := convergence.inaccurate(route, run.values)) or clock.expired:
+        if not (unsound := convergence.inaccurate(route, run.values)) or clock.expired or run.hopeless:
             break
         notes += (f"Collapsing was abandoned: {unsound[0]}.",)
     faults = run.faults or tuple(convergence.recovered(route, run.values, settings))
@@ -61,7 +61,7 @@ def _run(attempt: Attempt, ladder: Ladder) -> Run:
     for doubling in range(attempt.doublings + 1):
         draws = target.space.unpack(values)
         fatal = convergence.improper(target, values)
-        lasting = fatal + sampler.faults() + convergence.frozen(target, draws)
+        lasting = fatal + sampler.faults() + convergence.frozen(target.model, draws)
         apart = convergence.unvisited(target, ladder.modes, values)
         faults = attempt.check(values) + apart + convergence.mixing(draws, settings.min_ess)
         spent = 2 * values.size > MOST_VALUES or sampler.evaluations > _MOST_EVALUATIONS * settings.min_ess / 400
@@ -70,7 +70,7 @@ def _run(attempt: Attempt, ladder: Ladder) -> Run:
         values = np.concatenate([values, sampler.draw(values.shape[1])], 1)
     if settings.draws and values.shape[1] < settings.draws:
         faults.append(f"only {values.shape[1]:,} of the {settings.draws:,} draws were made")
-    too_few = bool(settings.draws) and not lasting and settings.chains * length < 2 * settings.min_ess
+    too_few = bool(settings.draws) and settings.chains * length < (100 if lasting else 2 * settings.min_ess)
     return Run(
         values,
         attempt.decisions,

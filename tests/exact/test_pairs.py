@@ -207,6 +207,17 @@ def test_near_misses_are_sampled_correctly(prior, make, truth, y, why):
     assert_moments(post, "x", *integrate(prior, lambda x: truth(y, x))[:2])
 
 
+@pytest.mark.parametrize(
+    ("prior", "child"), [pair for pair in PAIRS if pair[0] in ("Beta", "Gamma", "InverseGamma", "Normal")]
+)
+def test_a_near_miss_of_each_pair_is_sampled_correctly(prior, child):
+    make, truth, y = CHILDREN[prior][child]
+    miss = (lambda x: x + abs(x) / 2) if prior == "Normal" else (lambda x: 0.7 * x + 0.25)
+    post = ppl.infer(lambda: observe("y", make(miss(sample("x", PRIORS[prior][0]))), y), seed=0)
+    assert not post.exact
+    assert_mean(post["x"], integrate(prior, lambda x: truth(y, miss(x)))[0])
+
+
 @pytest.mark.parametrize("pick", [lambda g, p, q: jnp.where(g, p, q), lambda g, p, q: jnp.stack([q, p])[g]])
 @pytest.mark.parametrize("g", [[1, 0, 0, 1, 1], [1] * 5])
 def test_separate_latents_in_one_site(pick, g):

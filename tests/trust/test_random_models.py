@@ -1,6 +1,6 @@
 """On random models, the density is NumPyro's, and every rewrite of it is exact.
 
-The long form is `PPL_RANDOM_MODELS=3000 pytest -s tests/trust/test_random_models.py`.
+The long form is `PPL_RANDOM_MODELS=3500 pytest -s tests/trust/test_random_models.py`.
 """
 
 import itertools
@@ -11,8 +11,8 @@ from collections import Counter
 import jax
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, given, seed, settings
-from model_strategy import FEW, RandomModel, random_models
+from hypothesis import HealthCheck, Phase, example, given, seed, settings
+from model_strategy import FEW, MANY, RandomModel, random_models
 from scipy import special, stats
 
 import ppl
@@ -30,6 +30,14 @@ from ppl.structure.probes import probe
 
 MODELS = int(os.environ.get("PPL_RANDOM_MODELS", 60))
 MOST_ENUMERATED = 81
+
+# The short form covers each kind of rewrite, whichever models a release of Hypothesis draws from the seed.
+EVERY_KIND = """\
+def model():
+    scale = jnp.sqrt(ppl.sample("variance", dist.InverseGamma(3, 2)))
+    ppl.observe("y", dist.Normal(ppl.sample("mean", dist.Normal(0, scale), size=3)[group], scale), blanked(reals))
+    ppl.observe("v", dist.Poisson(1 + ppl.sample("switch", dist.Bernoulli(0.3), size=3)[group]), counts)
+"""
 
 
 def joint(model, values, factors=None):
@@ -175,9 +183,10 @@ def test_random_models_keep_their_density_through_every_rewrite():
         max_examples=MODELS,
         deadline=None,
         database=None,
-        phases=[Phase.generate, Phase.shrink],
+        phases=[Phase.explicit, Phase.generate, Phase.shrink],
         suppress_health_check=list(HealthCheck),
     )
+    @example(RandomModel(EVERY_KIND, MANY, seed=0))
     @given(random_models())
     def run(case):
         seen.update(check(case))
@@ -185,7 +194,15 @@ def test_random_models_keep_their_density_through_every_rewrite():
 
     run()
     print(f"{len(sources)} distinct models: {dict(sorted(seen.items()))}")
-    assert {"Conjugate", "Gaussian", "Elimination", "enumerated", "missing", "sufficient"} <= seen.keys()
+    assert {
+        "Conjugate",
+        "Gaussian",
+        "Elimination",
+        "enumerated",
+        "missing",
+        "sufficient",
+        "route with Scale",
+    } <= seen.keys()
 
 
 def test_the_checks_notice_a_wrong_conditional(monkeypatch):

@@ -3,6 +3,7 @@
 from ppl import dist, handlers
 from ppl.core.effects import condition, do
 from ppl.core.primitives import deterministic, factor, observe, plate, sample
+from ppl.crosscheck import crosscheck, to_numpyro
 from ppl.errors import ConvergenceWarning, ModelError
 from ppl.infer.drawing import graph
 from ppl.infer.estimate import find_map, find_mle
@@ -27,6 +28,7 @@ __all__ = [
     "Rejection",
     "Variational",
     "condition",
+    "crosscheck",
     "deterministic",
     "dist",
     "do",
@@ -43,4 +45,5 @@ __all__ = [
     "plate",
     "sample",
     "simulate",
+    "to_numpyro",
 ]

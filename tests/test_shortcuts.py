@@ -232,3 +232,12 @@ def test_a_model_written_as_a_loop_equals_the_vectorised_one(method):
     [tau], log_evidence = quadrature(density, midpoints(0, 6))
     assert_moments(post, "tau", *tau)
     assert post.log_evidence == pytest.approx(log_evidence, abs=4.5 * post.log_evidence_error)
+
+
+def test_an_intercept_beside_every_level_is_improper_under_flat_priors():
+    def model():
+        mean = sample("a", dist.Flat()) + sample("b", dist.Flat(), size=5)[GROUP]
+        observe("y", dist.Normal(mean, positive()), POSITIVE)
+
+    with pytest.raises(ppl.ModelError, match="improper"):
+        ppl.infer(model, seed=0)

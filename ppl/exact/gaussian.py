@@ -20,6 +20,7 @@ from ppl.structure.forms import Forms, Unproved, starts_of
 from ppl.structure.graph import Node, Scope, Symbolic, derive, inputs_of, symbolic, value_of
 from ppl.structure.model import Factor, Latent, Model
 from ppl.structure.probes import probe
+from ppl.structure.stacking import stacked
 
 PRIORS = (dist.Normal, dist.MultivariateNormal, dist.GaussianRandomWalk, dist.Flat)
 MOST_CELLS = 100_000_000  # of the factor
@@ -61,7 +62,8 @@ class Gaussian(Transformed):
     def __init__(self, model: Model, latents: Sequence[Latent], factors: Sequence[Factor]) -> None:
         self.model, self.columns, self.absorbed = model, Columns(latents), tuple(factors)
         self.names, self.noise_size = tuple(self.columns.latents), self.columns.size
-        self.rows = self.columns.rows(factors)
+        self._stacked = stacked(factors)
+        self.rows = self.columns.rows(self._stacked)
         self.layout = choose_layout(list(self.rows.values()), self.columns.sizes)
         size, groups, globals_ = self.layout.shape
         if groups * size * (size + globals_) + globals_**2 > MOST_CELLS:
@@ -109,7 +111,7 @@ class Gaussian(Transformed):
         def build(scope: Symbolic) -> Any:
             solution = scope(self._quickest)
             at_mean = scope.fixing(self.columns.split(self.centre + solution.point(self.layout)))
-            return sum(factor.log_density(at_mean) for factor in self.absorbed) + self.log_volume(solution)
+            return sum(factor.log_density(at_mean) for factor in self._stacked) + self.log_volume(solution)
 
         return symbolic(build)
 
@@ -167,6 +169,8 @@ class Gaussian(Transformed):
     def _singular(self, systems: Sequence[Rows]) -> bool:
         """Whether the rank is short even with every row scaled alike, so that no tight prior can be to blame."""
         sizes = [(rows.dense**2).sum(0) + (rows.sparse**2).sum(0) for rows in systems]
-        even = [replace(rows, weight=1 / np.where(size > 0, size, 1)) for rows, size in zip(systems, sizes)]
+        # A row that is only the rounding error of a reduction must not be scaled up into information.
+        real = [np.where(size > 1e-24 * size.max(initial=0), size, np.inf) for size in sizes]
+        even = [replace(rows, weight=1 / size) for rows, size in zip(systems, real)]
         with np.errstate(all="ignore"):
             return bool(solve(self.layout, even).firmness < SINGULAR)

@@ -12,8 +12,8 @@ from ppl.diagnostics import weight_ess
 from ppl.structure.batching import Batched, in_parallel
 from ppl.target.target import Target
 
-# Every mode also gets a wide component with heavy tails, which keeps the weights bounded.
-_GUARD_SHARE, _GUARD_DF, _GUARD_WIDTH = 0.04, 2.0, 1.4
+# Every mode also gets wide components with heavy tails, which bound the weights and find mass far from it.
+_GUARDS = ((0.03, 1.4, 2.0), (0.01, 20.0, 1.0))  # share, width, degrees of freedom
 _GOOD_ENOUGH = 0.88  # a merit
 _SPLITS = (1, 1, 3, 6)  # components per mode in successive rounds
 
@@ -158,10 +158,12 @@ def _standard(size: int) -> Mixture:
 
 
 def _guarded(body: Mixture, outline: Mixture) -> Mixture:
-    guards = len(outline.shares)
-    shares = _GUARD_SHARE * (outline.shares + 1 / guards) / 2
-    guard = Mixture(shares, outline.centres, _GUARD_WIDTH * outline.factors, np.full(guards, _GUARD_DF))
-    return replace(body, shares=body.shares * (1 - _GUARD_SHARE)) + guard
+    count = len(outline.shares)
+    shares = (outline.shares + 1 / count) / 2
+    mixture = replace(body, shares=body.shares * (1 - sum(share for share, _, _ in _GUARDS)))
+    for share, width, df in _GUARDS:
+        mixture += Mixture(share * shares, outline.centres, width * outline.factors, np.full(count, df))
+    return mixture
 
 
 def _split(whole: Mixture, parts: int, rng: np.random.Generator) -> Mixture:

@@ -170,7 +170,8 @@ class Gaussian(Transformed):
         """Whether the rank is short even with every row scaled alike, so that no tight prior can be to blame."""
         sizes = [(rows.dense**2).sum(0) + (rows.sparse**2).sum(0) for rows in systems]
         # A row that is only the rounding error of a reduction must not be scaled up into information.
-        real = [np.where(size > 1e-24 * size.max(initial=0), size, np.inf) for size in sizes]
+        noise = 1e-24 * max((size.max(initial=0) for size in sizes), default=0)
+        real = [np.where(size > noise, size, np.inf) for size in sizes]
         even = [replace(rows, weight=1 / size) for rows, size in zip(systems, real)]
         with np.errstate(all="ignore"):
             return bool(solve(self.layout, even).firmness < SINGULAR)

@@ -43,7 +43,7 @@ def find_modes(
     if (size > MOST_DIMENSIONS and not rough) or not target.differentiable:
         return Modes((), f"it has {size:,} dimensions" if target.differentiable else "it has no gradient")
     peaks, failures, calls = list[Peak](), list[Peak](), itertools.count()
-    recognised: dict[bytes, Peak] = {}
+    recognised, first_converged = dict[bytes, Peak](), False
 
     def known(position: np.ndarray, height: float) -> Peak | None:
         hurry = target.slow and next(calls) % 8 == 7  # the rest of a long climb is not worth waiting for
@@ -63,6 +63,7 @@ def find_modes(
         )
         metric = replace(peaks[0].metric, centre=start) if peaks else Metric.identity(start, 0)
         peak, attempt = (_rough_peak if rough else _peak)(target, metric, clock, known), attempt + 1
+        first_converged |= attempt == 1 and peak.converged
         if not peak.converged:
             failures.append(peak)
         elif twins := [i for i, other in enumerate(peaks) if other is peak or _joined(target, peak, other)]:
@@ -71,6 +72,12 @@ def find_modes(
             peaks.append(peak)
             if len(major := _major(peaks)) > 1 and any(peak is other for other in major):
                 last = max(last, attempt + 6 * len(major))
+    if first is not None and first_converged and _major(peaks) == (peaks[0],):
+        # In many dimensions the mode above the bulk, where standardised effects are near zero, can lie far from it.
+        effects = peaks[0].position[target.unstandardised :]
+        if effects @ effects > 25 + len(effects):
+            heart = Peak(_rough_metric(target, first)[0], target.log_density(first), False)
+            return Modes((heart,), "it has no mode near the bulk of its mass")
     if not peaks:
         return Modes((), "it has no mode that optimisation could settle on")
     if any(failure.height > max(peak.height for peak in peaks) + 0.5 for failure in failures):
@@ -97,26 +104,29 @@ def _peak(target: Target, metric: Metric, clock: Clock, known: Known) -> Peak:
 
 def _rough_peak(target: Target, metric: Metric, clock: Clock, known: Known) -> Peak:
     """For many standardised effects, whose curvature is near 1 by design and need not be measured."""
-    head = target.unstandardised or 0
     for _ in range(3):
         position, height, gradient = _ascend(target, metric, clock, known)
         if peak := known(position, height):
             return peak
-
-        def objective(first: np.ndarray, rest: np.ndarray = position[head:]) -> tuple[float, np.ndarray]:
-            value, gradient = target.value_and_gradient(np.concatenate([first, rest]))
-            return value, gradient[:head]
-
-        small: Metric | None = Metric.identity(position[:head], 0)
-        small, concave = curvature(objective, small) if head and small else (small, True)
-        if small is None:
-            break
-        spare = len(position) - head
-        scale, basis = np.pad(small.scale, (0, spare), constant_values=1), np.pad(small.basis, [(0, spare), (0, 0)])
-        metric = Metric(position, scale, basis, small.stretch)
+        metric, concave = _rough_metric(target, position)
         if concave and np.linalg.norm(metric.pull(gradient)) < 0.5:
             return Peak(metric, height, True)
-    return Peak(replace(metric, centre=position), height, False)
+    return Peak(metric, height, False)
+
+
+def _rough_metric(target: Target, position: np.ndarray) -> tuple[Metric, bool]:
+    head = target.unstandardised or 0
+
+    def objective(first: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = target.value_and_gradient(np.concatenate([first, position[head:]]))
+        return value, gradient[:head]
+
+    small, concave = curvature(objective, Metric.identity(position[:head], 0)) if head else (None, True)
+    if small is None:
+        return Metric.identity(position, 0), concave
+    spare = len(position) - head
+    scale, basis = np.pad(small.scale, (0, spare), constant_values=1), np.pad(small.basis, [(0, spare), (0, 0)])
+    return Metric(position, scale, basis, small.stretch), concave
 
 
 def _ascend(target: Target, metric: Metric, clock: Clock, known: Known) -> tuple[np.ndarray, float, np.ndarray]:

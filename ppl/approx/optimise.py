@@ -20,7 +20,7 @@ _LONG_ROUNDS, _LONG_STEPS = 20, 500  # without second derivatives
 _MOST_UPDATES, _PATIENCE = 10_000, 100  # of an optimiser that the user chose
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Peak:
     """Where a climb ended. If it `converged`, the metric is that of the normal approximation there."""
 

@@ -14,6 +14,8 @@ from typing import Any, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 Array: TypeAlias = Any  # A Python scalar, a NumPy array, a JAX array or a tracer.
 Shape: TypeAlias = tuple[int, ...]
@@ -187,11 +189,24 @@ def expit(x: Array) -> Array:
 
 
 @quiet
+def _softplus(x: Array) -> Array:
+    xp = _backend(x)
+    return xp.maximum(x, 0.0) + xp.log1p(xp.exp(-abs(x)))
+
+
+# A primitive of its own, so that its derivative is one logistic. Differentiating the formula gives selections,
+# which compile to unpredictable branches and take three times as long.
+_softplus_p = Primitive("softplus")
+_softplus_p.def_impl(lambda x: _softplus(jnp.asarray(x)))
+_softplus_p.def_abstract_eval(lambda x: x)
+ad.defjvp(_softplus_p, lambda tangent, x: tangent * jax.lax.logistic(x))
+batching.defvectorized(_softplus_p)
+mlir.register_lowering(_softplus_p, mlir.lower_fun(_softplus, multiple_results=False))
+
+
 def softplus(x: Array) -> Array:
-    """log(1 + exp(x)). Selecting, unlike `abs` and `maximum`, keeps every derivative right at 0."""
-    x, xp = floats(x), _backend(x)
-    positive = x > 0
-    return xp.where(positive, x, 0.0) + xp.log1p(xp.exp(xp.where(positive, -x, x)))
+    """log(1 + exp(x))."""
+    return _softplus_p.bind(floats(x)) if traced(x) else _softplus(floats(x))
 
 
 @quiet

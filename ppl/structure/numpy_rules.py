@@ -165,6 +165,7 @@ _POINTWISE: dict[str, Callable] = {name: getattr(np, name) for name in _SAME_NAM
     "atan2": np.arctan2,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
+    "softplus": ops.softplus,
     "clamp": lambda low, x, high: np.clip(x, low, high),
     "eq": np.equal,
     "ne": np.not_equal,

@@ -13,8 +13,8 @@ from ppl.structure.batching import Batched, in_parallel
 from ppl.target.target import Target
 
 # Every mode also gets wide components with heavy tails, which bound the weights and find mass far from it.
-_GUARDS = ((0.03, 1.4, 2.0), (0.01, 20.0, 1.0))  # share, width, degrees of freedom
-_GOOD_ENOUGH = 0.88  # a merit
+_GUARDS = ((0.06, 1.7, 3.0), (0.01, 20.0, 1.0))  # share, width, degrees of freedom
+_GOOD_ENOUGH = 0.87  # a merit
 _SPLITS = (1, 1, 3, 6)  # components per mode in successive rounds
 
 
@@ -167,8 +167,9 @@ def _guarded(body: Mixture, outline: Mixture) -> Mixture:
 
 
 def _split(whole: Mixture, parts: int, rng: np.random.Generator) -> Mixture:
-    """Each component as several narrower ones, scattered about it."""
+    """Each component as several narrower ones, scattered about it, with heavier tails to make up for that."""
     shares, centres, factors, dfs = (np.repeat(getattr(whole, name), parts, 0) for name in whole.__match_args__)
+    dfs = np.minimum(dfs, 6 + 1.5 * centres.shape[1])
     noise = rng.standard_normal((len(whole.shares), parts, centres.shape[1]))
     noise = (noise - noise.mean(1, keepdims=True)).reshape(centres.shape)
     return Mixture(shares / parts, centres + 0.6 * np.einsum("kij,kj->ki", factors, noise), 0.8 * factors, dfs)

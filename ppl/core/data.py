@@ -82,7 +82,7 @@ class Column(np.ndarray):
             result.columns = self.columns  # type: ignore[attr-defined]
         return result
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:  # type: ignore[override]
         for value in inputs:
             if numeric_text(value) and ufunc not in _INSPECTIONS:
                 raise ModelError(
@@ -446,8 +446,8 @@ def _looks_numeric(codes: np.ndarray, labels: tuple) -> bool:
     numbers = total = 0
     for code, count in zip(*np.unique(codes[rows], return_counts=True)):
         if isinstance(label := labels[code], str) and label.strip().lower() not in _PLACEHOLDERS:
-            total += count
-            numbers += count * bool(_NUMBER.fullmatch(label))
+            total += int(count)
+            numbers += int(count) * bool(_NUMBER.fullmatch(label))
     return bool(numbers and numbers >= 0.75 * total)
 
 
